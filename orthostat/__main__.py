@@ -1,0 +1,3 @@
+from orthostat.cli import main
+
+main()

@@ -1,0 +1,46 @@
+"""The package's one error and one warning."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class OrthostatError(ValueError):
+    """A problem with the input. The message names the cause and the cure."""
+
+
+class OrthostatWarning(UserWarning):
+    """A caution about a result that was computed."""
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the first caller outside the package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "orthostat":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, OrthostatWarning, stacklevel=level)
+
+
+def listing(values: Iterable[object], most: int = 6) -> str:
+    """Quote a few values for a message."""
+    shown = [repr(value) if isinstance(value, str) else str(value) for value in values]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def suggestion(name: object, known: Iterable[object]) -> str:
+    """A sentence offering the names nearest to a misspelt one."""
+    names = {str(candidate).lower(): str(candidate) for candidate in known}
+    nearest = [names[match] for match in get_close_matches(str(name).lower(), names, cutoff=0.5)]
+    return f"Did you mean {listing(nearest)}?" if nearest else f"The choices are {listing(names.values(), 12)}."
+
+
+def require_choice(keyword: str, value: object, choices: Iterable[str]) -> None:
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        raise OrthostatError(f"{keyword}={value!r} is not known. Choose from {listing(choices, 20)}.")
+
+
+def require_count(keyword: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise OrthostatError(f"{keyword}={value!r} must be a whole number, {least} or more.")

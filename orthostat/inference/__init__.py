@@ -1,0 +1,1 @@
+"""Estimates, standard errors and tests."""

@@ -1,0 +1,198 @@
+"""A nuisance is a request for a regression. A learner, which is any target class, answers it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from orthostat.errors import OrthostatError, require_choice
+from orthostat.features import Features, Problem
+from orthostat.numerics.basis import Basis
+from orthostat.numerics.estimators import is_classifier, weight_keyword
+from orthostat.numerics.levels import level_effects
+from orthostat.risk import LOGISTIC, SQUARE, Risk, Shape
+from orthostat.rows import Array, Rows
+from orthostat.sample import Sample
+from orthostat.targets import Aggregate, Auto, Linear, Sieve, Skeleton, Target
+from orthostat.targets.adaptive import Additive
+from orthostat.targets.aggregates import resolve
+from orthostat.targets.base import Columns, Expansion, Predictor, split
+from orthostat.targets.estimator import Estimator
+
+ROLES = ("outcome", "treatment")
+HELPERS = {"auto": Auto(thorough=False), "sieve": Sieve(), "additive": Additive(), "linear": Linear(strict=False)}
+Getter = Callable[[Sample], Array]
+Model = Callable[[Sample], Array]
+COVARIATES: Callable[[Sample], Features] = attrgetter("x")
+MODIFIERS: Callable[[Sample], Features] = attrgetter("modifiers")
+
+
+@dataclass(frozen=True, eq=False)
+class Nuisance:
+    """The mean of `response` given `features`, learned from the rows that `where` keeps.
+
+    Attributes:
+        learner: A role, whose learner the user chooses; "target"; or a built-in helper from `HELPERS`.
+        shape: The loss for the mean. `LOGISTIC` marks a probability.
+        classes: If set, the response is a label, and the prediction is each label's probability.
+        arm: If set, the mean is also given this label, and is predicted under each of `arms` labels.
+        points: Other features to predict at, a column of predictions for each.
+        problem: Instead of a response, a risk to minimize. The prediction is the minimizer.
+        stage: Under sample splitting, which part of the rows it learns from.
+    """
+
+    name: str
+    learner: str
+    response: Getter = attrgetter("y")
+    shape: Shape = SQUARE
+    features: Callable[[Sample], Features] = COVARIATES
+    where: Getter | None = None
+    classes: int = 0
+    arm: Getter | None = None
+    arms: int = 0
+    points: Callable[[Sample], list[Features]] | None = None
+    problem: Callable[[Sample], Problem] | None = None
+    stage: int = 0
+
+    def observed(self, sample: Sample) -> Array:
+        """What `own` predicts, with a column per class but the first."""
+        response = self.response(sample)
+        return (
+            np.eye(self.classes)[response][:, 1:] if self.classes else response.reshape(len(sample), -1).astype(float)
+        )
+
+    def own(self, predictions: Array, sample: Sample) -> Array:
+        """The predictions for what each row really had."""
+        if self.arm:
+            return np.take_along_axis(predictions, self.arm(sample)[:, None], 1)
+        return predictions[:, 1:] if self.classes else predictions[:, :1] if self.points else predictions
+
+
+def _chosen(choice: Any, role: str) -> Any:
+    return choice.get(role, "auto") if isinstance(choice, Mapping) else choice
+
+
+def choose_learners(choice: Any, weighted: bool) -> dict[str, Target]:
+    if isinstance(choice, Mapping):
+        for role in choice:
+            require_choice("learner's key", role, ROLES)
+    learners = {role: resolve(_chosen(choice, role), "learner") for role in ROLES}
+    for role, learner in learners.items():
+        if _chosen(choice, role) == "auto":
+            learners[role] = HELPERS["auto"]
+        if type(learner) is Linear:
+            learners[role] = Linear(strict=False)
+        if weighted and isinstance(learner, Estimator):
+            weight_keyword(learner.model)
+    return learners
+
+
+def _is_regressor(learner: Target) -> bool:
+    return isinstance(learner, Estimator) and not is_classifier(learner.model)
+
+
+def _fit(learner: Target, rows: Rows[Sample], pose: Callable[[Sample], Problem], seed: int, leveled: bool) -> Any:
+    """A function from a sample and its features to the outputs and the index's offset."""
+    problems, sample = rows.map(pose), rows.held
+    if not leveled or sample.levels is None:
+        predictor = _fit_varying(learner, problems, seed)
+        return lambda _, x: (predictor(x), 0.0)
+    # Shrinking the outcome's level effects would leave confounding in, so they are shrunk less than would predict best.
+    shrinkage = 0.0 if sample.absorbed else 1.0 if problems.held.risk.shape is LOGISTIC else 0.2
+    rich = sample.absorbed and not isinstance(learner, Linear)
+    effects = np.column_stack(
+        [level_effects(part.held, sample.levels, sample.level_count, shrinkage, rich) for part in split(problems)]
+    )
+    offset = effects[sample.levels].sum(1)
+    predictor = _fit_varying(learner, problems.map(lambda p: replace(p, risk=replace(p.risk, offset=offset))), seed)
+    if sample.absorbed:
+        # The loss takes fixed effects out of the residuals, but cannot if they differ by fold. Well-measured
+        # ones are therefore part of each fold's prediction; the others would only add noise.
+        effects = effects * (np.bincount(sample.levels.ravel(), minlength=sample.level_count) >= 30)[:, None]
+    return lambda sample, x: (predictor(x), effects[sample.levels].sum(1))
+
+
+def _fit_varying(learner: Target, problems: Rows[Problem], seed: int) -> Predictor:
+    """Fit each output, except that a response which never varies is its own prediction."""
+    fits = []
+    for part in split(problems):
+        risk = part.held.risk
+        seen = risk.response[risk.weight[:, 0] > 0]
+        if not len(seen):
+            raise OrthostatError("A training fold has no rows of one arm. Use fewer folds, or folds that mix the arms.")
+        flat = risk.separable and risk.linear is None and np.ptp(seen) == 0
+        fits.append(Expansion(Basis(1), risk.shape.link(seen[0])) if flat else learner.fit(part, seed))
+    return fits[0] if len(fits) == 1 else Columns(fits)
+
+
+def _mean_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], shape: Shape, seed: int) -> Model:
+    def pose(sample: Sample) -> Problem:
+        return sample.problem(Risk(nuisance.observed(sample), sample.weight[:, None], shape), nuisance.features(sample))
+
+    fit = _fit(learner, rows, pose, seed, nuisance.features is not MODIFIERS)
+
+    def predict(sample: Sample) -> Array:
+        points = nuisance.points(sample) if nuisance.points else [nuisance.features(sample)]
+        means = np.hstack([shape.mean(np.add(*fit(sample, x))) for x in points])
+        return np.column_stack([1 - means.sum(1), means]) if nuisance.classes else means
+
+    return predict
+
+
+def _class_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], seed: int) -> Model:
+    """The log odds of each label against the commonest, which together give a multinomial logit."""
+    pivot = int(np.bincount(nuisance.response(rows.held)).argmax())
+    others = np.delete(np.arange(nuisance.classes), pivot)
+
+    def pose(sample: Sample) -> Problem:
+        labels = nuisance.response(sample)[:, None]
+        weight = sample.weight[:, None] * ((labels == others) | (labels == pivot))
+        return sample.problem(Risk((labels == others).astype(float), weight, LOGISTIC), nuisance.features(sample))
+
+    fit = _fit(learner, rows, pose, seed, leveled=True)
+    return lambda sample: softmax(np.insert(np.add(*fit(sample, nuisance.features(sample))), pivot, 0, axis=1), axis=1)
+
+
+def _arm_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], shape: Shape, seed: int) -> Model:
+    """Classes that shrink fit a shared baseline plus each arm's difference. Others fit each arm alone."""
+    arm_of, held = nuisance.arm, rows.held
+    assert arm_of is not None
+    labels, response = arm_of(held), nuisance.response(held)
+    varies = all((labels == arm).any() and np.ptp(response[labels == arm]) > 0 for arm in range(nuisance.arms))
+    if not varies or not held.x.width or isinstance(learner, Linear | Estimator | Aggregate | Skeleton):
+        subsets = [rows.where(lambda sample, arm=arm: arm_of(sample) == arm) for arm in range(nuisance.arms)]  # type: ignore[misc]
+        models = [_mean_model(nuisance, learner, subset, shape, seed) for subset in subsets]
+        return lambda sample: np.hstack([model(sample) for model in models])
+    coding = np.eye(nuisance.arms) - np.bincount(labels, held.weight) / held.weight.sum()
+    coding[:, 0] = 1
+
+    def pose(sample: Sample) -> Problem:
+        risk = Risk(nuisance.observed(sample), sample.weight[:, None], shape, loading=coding[arm_of(sample)])
+        return sample.problem(risk, nuisance.features(sample))
+
+    fit = _fit(learner, rows, pose, seed, leveled=True)
+
+    def predict(sample: Sample) -> Array:
+        t, offset = fit(sample, nuisance.features(sample))
+        return shape.mean(t @ coding.T + offset)
+
+    return predict
+
+
+def learn(nuisance: Nuisance, learners: Mapping[str, Target], rows: Rows[Sample], seed: int) -> Model:
+    """Fit a nuisance on these rows."""
+    learner = {**HELPERS, **learners}[nuisance.learner]
+    rows = rows.where(nuisance.where) if nuisance.where else rows
+    if pose := nuisance.problem:
+        predictor = learner.fit(rows.map(pose), seed)
+        return lambda sample: predictor(pose(sample).x)
+    # A regressor answers a request for a probability by least squares.
+    shape = SQUARE if _is_regressor(learner) else nuisance.shape
+    if nuisance.arm:
+        return _arm_model(nuisance, learner, rows, shape, seed)
+    if nuisance.classes > 2 and shape is LOGISTIC:
+        return _class_model(nuisance, learner, rows, seed)
+    return _mean_model(nuisance, learner, rows, shape, seed)

@@ -1,0 +1,1 @@
+"""Bases and solvers that the target classes are built from."""

@@ -1,0 +1,171 @@
+"""The second-order expansion of a risk in the coefficients of a basis, and Newton's method on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from orthostat.features import Problem
+from orthostat.numerics.basis import Basis
+from orthostat.risk import Risk
+from orthostat.rows import Array, Record, Rows
+
+MAX_STEPS = 60
+
+
+def solve(matrix: Array, right: Array) -> Array:
+    """Solve a positive semidefinite system, leaving directions with no curvature near zero."""
+    if not len(matrix):
+        return right
+    diagonal = np.diag(matrix)
+    jitter = 1e-12 * diagonal + 1e-15 * diagonal.max() + 1e-300
+    factor = linalg.cho_factor(matrix + np.diag(jitter), check_finite=False)
+    solution = linalg.cho_solve(factor, right, check_finite=False)
+    return solution + linalg.cho_solve(factor, right - matrix @ solution, check_finite=False)
+
+
+def gram(basis: Basis, values: Array, root: Array) -> Array:
+    weighted = (values * (part.T if basis.outputs == 1 else part.T[basis.output]) for part in root)
+    return sum(rows @ rows.T for rows in weighted)
+
+
+def descent(basis: Basis, values: Array, gradient: Array) -> Array:
+    """Minus the risk's gradient in the coefficients."""
+    return -((values @ gradient) * basis.routing).sum(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """The risk near `centre`, with each output's intercept profiled out.
+
+    Up to a constant it is slopes' hessian slopes / 2 - target' slopes.
+    """
+
+    full_hessian: Array
+    score: Array
+    centre: Array
+    outputs: int
+
+    @cached_property
+    def _loadings(self) -> Array:
+        k = self.outputs
+        return solve(self.full_hessian[:k, :k], self.full_hessian[:k, k:])
+
+    def profile(self, values: Array) -> Array:
+        return values[self.outputs :] - self._loadings.T @ values[: self.outputs]
+
+    @cached_property
+    def hessian(self) -> Array:
+        hessian = self.profile(self.full_hessian[:, self.outputs :])
+        # A column that is constant on these rows leaves only rounding error, which may be negative.
+        return hessian + np.diag(1e-13 * np.diag(self.full_hessian)[self.outputs :])
+
+    @cached_property
+    def target(self) -> Array:
+        return self.profile(self.score) + self.hessian @ self.centre[self.outputs :]
+
+    def complete(self, slopes: Array) -> Array:
+        """All coefficients: these slopes, and the best intercepts for them."""
+        k = self.outputs
+        step = solve(self.full_hessian[:k, :k], self.score[:k]) - self._loadings @ (slopes - self.centre[k:])
+        return np.concatenate([self.centre[:k] + step, slopes])
+
+    def lift(self, matrix: Array) -> Array:
+        """Extend a covariance of the slopes to all coefficients."""
+        half = np.vstack([-self._loadings @ matrix, matrix])
+        return np.hstack([-half @ self._loadings.T, half])
+
+    def smoother(self, inverse: Array) -> Array:
+        """The map from the score to all coefficients, given that map for the slopes."""
+        k, smoother = self.outputs, self.lift(inverse)
+        smoother[:k, :k] += solve(self.full_hessian[:k, :k], np.eye(k))
+        return smoother
+
+    def change(self, coef: Array) -> float:
+        step = coef - self.centre
+        return float(step @ self.full_hessian @ step / 2 - self.score @ step)
+
+
+def expand(rows: Rows[Problem], basis: Basis, coef: Array) -> Quadratic:
+    def moments(problem: Problem) -> tuple[Array, Array]:
+        values = basis(problem.x)
+        t = basis.combine(coef, values)
+        return gram(basis, values, problem.risk.root(t)), descent(basis, values, problem.risk.gradient(t))
+
+    hessian, score = rows.sum(moments)
+    return Quadratic(hessian, score, coef, basis.outputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Ray(Record):
+    """The risk along a step."""
+
+    risk: Risk
+    origin: Array
+    direction: Array
+
+    def slope(self, length: float) -> float:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return float(np.vdot(self.risk.gradient(self.origin + length * self.direction), self.direction))
+
+
+def step_length(slope: Callable[[float], float], longest: float) -> float:
+    """Where a convex function's slope has mostly vanished. Slopes stay accurate after values stop changing."""
+    initial = slope(0.0)
+    if not initial < 0:
+        return 0.0
+    low, high, length = 0.0, np.inf, 1.0
+    for _ in range(40):
+        current = slope(length)
+        if abs(current) <= -0.25 * initial or (current < 0 and length >= longest):
+            return length
+        low, high = (length, high) if current < 0 else (low, length)
+        length = 2 * length if high == np.inf else low + (high - low) * (0.5 if low else 0.25)
+    return low
+
+
+def newton(
+    rows: Rows[Problem],
+    basis: Basis,
+    coef: Array,
+    propose: Callable[[Quadratic], Array] | None = None,
+    tolerance: float = 1e-11,
+) -> tuple[Array, Quadratic]:
+    """Minimize the risk from `coef`. A penalized fit gives `propose`, the best slopes for each expansion."""
+    for _ in range(MAX_STEPS):
+        quadratic = expand(rows, basis, coef)
+        slopes = propose(quadratic) if propose else solve(quadratic.hessian, quadratic.target)
+        step = quadratic.complete(slopes) - coef
+        if rows.held.risk.shape.quadratic:
+            return coef + step, quadratic
+        rays = rows.map(lambda p, a=coef, b=step: Ray(p.risk, basis.predict(a, p.x), basis.predict(b, p.x)))  # type: ignore[misc]
+        bend = step @ quadratic.full_hessian @ step
+        # At a penalized optimum the penalty's slope offsets the risk's by this much.
+        penalty = quadratic.score @ step - bend
+        length = step_length(
+            lambda s, rays=rays, penalty=penalty: penalty + rays.sum(lambda ray: ray.slope(s)),  # type: ignore[misc]
+            longest=1 if propose else 64,
+        )
+        coef = coef + length * step
+        if length == 0 or bend <= tolerance * rows.size * rays.held.risk.dispersion(rays.held.origin):
+            break
+    return coef, quadratic
+
+
+def constant(problem: Problem) -> Array:
+    """The best constant outputs."""
+    return minimize(Rows(problem), Basis(problem.risk.outputs), problem.risk.start(), tolerance=1e-8)[0]
+
+
+def minimize(rows: Rows[Problem], basis: Basis, coef: Array, tolerance: float = 1e-11) -> tuple[Array, Quadratic]:
+    """The unpenalized minimizer, reached through the shape's relaxations."""
+    for shape in rows.held.risk.shape.relaxations():
+        relaxed = rows.map(lambda p, shape=shape: replace(p, risk=replace(p.risk, shape=shape)))  # type: ignore[misc]
+        coef, quadratic = newton(relaxed, basis, coef, tolerance=tolerance)
+    return coef, quadratic
+
+
+def initial(problem: Problem, basis: Basis) -> Array:
+    return np.append(constant(problem), np.zeros(basis.size - basis.outputs))

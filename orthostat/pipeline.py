@@ -1,0 +1,125 @@
+"""The one pipeline: design, cross-fitted nuisances, risk, target."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from orthostat.crossfit import SCHEMES, CrossFitter, assign_folds, fold_of
+from orthostat.design.build import Design
+from orthostat.errors import OrthostatError, require_choice, require_count
+from orthostat.features import Problem
+from orthostat.learners import choose_learners
+from orthostat.losses.base import Loss
+from orthostat.numerics.estimators import is_classifier, weight_keyword
+from orthostat.rows import Rows
+from orthostat.sample import Sample
+from orthostat.targets import Target
+from orthostat.targets.base import Blend, Columns, Expansion, Predictor, parts
+from orthostat.targets.estimator import Estimator
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keywords that every entry point shares."""
+
+    learner: Any = "auto"
+    folds: Any = None
+    repeats: int = 1
+    scheme: str = "dml2"
+    seed: int = 0
+    n_jobs: int | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("scheme", self.scheme, SCHEMES)
+        require_count("repeats", self.repeats, 1)
+        require_count("seed", self.seed, 0)
+        if self.n_jobs is not None and not (isinstance(self.n_jobs, int) and self.n_jobs):
+            raise OrthostatError(f"n_jobs={self.n_jobs!r} must be a number of cores, or -1 or None for all.")
+        if self.scheme != "dml2" and self.repeats > 1:
+            raise OrthostatError(f'`repeats` works with scheme="dml2", not with {self.scheme!r}.')
+
+
+@dataclass(frozen=True, eq=False)
+class Estimation:
+    """One run of the pipeline. `prepared` has every row with its nuisances. The later steps run when first needed."""
+
+    design: Design
+    loss: Loss
+    target: Target
+    settings: Settings
+    crossfit: CrossFitter
+    prepared: Rows[Sample]
+    _memory: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._memory:
+            self._memory[key] = compute()
+        return self._memory[key]
+
+    @property
+    def seed(self) -> int:
+        return self.settings.seed
+
+    @cached_property
+    def rows(self) -> Rows[Sample]:
+        return self.crossfit.evaluated(self.prepared)
+
+    @property
+    def problems(self) -> Rows[Problem]:
+        return self.rows.map(self.loss.problem)
+
+    @cached_property
+    def scored(self) -> Rows[Sample]:
+        """The rows, with any further nuisances that averages need."""
+        if self.loss.averages is self.loss:
+            return self.rows
+        return self.crossfit.evaluated(self.loss.averages.prepare(self.prepared, self.crossfit))
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        if self.settings.scheme != "dml1":
+            return self.target.fit(self.problems, self.seed)
+        folds = [self.rows.where(lambda s, k=k: fold_of(s) == k) for k in range(self.crossfit.folds)]  # type: ignore[misc]
+        fits = [parts(self.target.fit(fold.map(self.loss.problem), self.seed)) for fold in folds]
+        pooled = parts(self.target.fit(self.problems, self.seed)) if self.target.parametric else [None] * len(fits[0])
+        averages = [_average(members, whole) for whole, *members in zip(pooled, *fits)]
+        return averages[0] if len(averages) == 1 else Columns(averages)
+
+    def require_memory(self, method: str) -> None:
+        if type(self.rows) is not Rows:
+            raise OrthostatError(f"`{method}` is not available for a Dask DataFrame. Fit a sample in memory to use it.")
+
+
+def _average(members: list[Any], pooled: Predictor | None) -> Predictor:
+    """A mean of coefficients responds to noise as the pooled fit does."""
+    note = f"the mean of {len(members)} folds' fits"
+    if isinstance(pooled, Expansion):
+        return replace(pooled, coef=np.mean([member.coef for member in members], axis=0), note=note)
+    return Blend(members, [1 / len(members)] * len(members), note=note)
+
+
+def run(design: Design, loss: Loss, target: Target, settings: Settings, *, weighs: bool = False) -> Estimation:
+    """Cross-fit the loss's nuisances. `weighs` says that the loss weights its rows."""
+    weighted = bool(design.roles.weights)
+    learners = choose_learners(settings.learner, weighted)
+    if isinstance(target, Estimator) and (weighted or weighs):
+        weight_keyword(target.model)
+    for nuisance in loss.nuisances:
+        learner = learners[nuisance.learner]
+        if isinstance(learner, Estimator) and is_classifier(learner.model) and nuisance.shape.quadratic:
+            raise OrthostatError(
+                f"{learner.name} is a classifier, but the {nuisance.learner} model here is not of a 0/1 variable. "
+                'Give each role its own learner: learner={"outcome": ..., "treatment": ...}.'
+            )
+    splits = loss.stages + 1 if settings.scheme == "split" else 0
+    rows, folds = assign_folds(design, settings.folds, settings.repeats, splits, settings.seed)
+    crossfit = CrossFitter(
+        learners | {"target": target}, folds, settings.repeats, settings.scheme, settings.seed, settings.progress
+    )
+    return Estimation(design, loss, target, settings, crossfit, loss.prepare(rows, crossfit))

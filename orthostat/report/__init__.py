@@ -1,0 +1,1 @@
+"""Records for presenting a result, and their renderings. Nothing here estimates."""

@@ -1,0 +1,15 @@
+"""Classes of functions. Pass one as `target=` to fit the effect, or as `learner=` to fit a nuisance."""
+
+from orthostat.targets.adaptive import Auto, Sieve
+from orthostat.targets.aggregates import Aggregate, Skeleton
+from orthostat.targets.base import Target
+from orthostat.targets.boost import Boost
+from orthostat.targets.kernel import Kernel
+from orthostat.targets.linear import Constant, Linear
+from orthostat.targets.neural import Neural
+from orthostat.targets.selection import Lasso, Sparse
+
+__all__ = [
+    "Aggregate", "Auto", "Boost", "Constant", "Kernel", "Lasso", "Linear", "Neural", "Sieve", "Skeleton", "Sparse",
+    "Target",
+]  # fmt: skip

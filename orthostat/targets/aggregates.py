@@ -1,0 +1,178 @@
+"""Aggregates of other classes, weighted by their held-out loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+
+from orthostat.errors import OrthostatError, require_choice, require_count
+from orthostat.features import Problem
+from orthostat.numerics.estimators import is_estimator
+from orthostat.parallel import LIGHT_ROWS, each
+from orthostat.risk import Risk
+from orthostat.rows import Array, Rows, subsample
+from orthostat.targets.adaptive import Auto, Sieve
+from orthostat.targets.base import Blend, Predictor, Target
+from orthostat.targets.boost import Boost
+from orthostat.targets.estimator import Estimator
+from orthostat.targets.kernel import Kernel
+from orthostat.targets.linear import Constant, Linear
+from orthostat.targets.neural import Neural
+from orthostat.targets.selection import Lasso, Sparse
+
+WEIGHTING_ROWS = 30_000
+STANDARD = ("constant", "lasso", "sieve", "kernel", "boost")
+
+
+def held_out(target: Target, problem: Problem, labels: Array, seed: int) -> Array:
+    """Each row's outputs, from a fit to the other folds."""
+    folds = np.unique(labels)
+    t = np.empty((len(problem), problem.risk.outputs))
+    for fold, fit in zip(
+        folds,
+        each(lambda fold: target.fit(Rows(problem[labels != fold]), seed), folds, light=len(problem) < LIGHT_ROWS),
+    ):
+        t[labels == fold] = fit(problem.x[labels == fold])
+    return t
+
+
+def convex_weights(risk: Risk, predictions: Array, caution: float) -> Array:
+    """Minimize (1 - caution) * the blend's loss + caution * the blend of losses, over the simplex."""
+    losses = np.array([risk.value(t).sum() for t in predictions])
+    unit, count = np.ptp(losses) or 1.0, len(losses)
+
+    def objective(shares: Array) -> tuple[float, Array]:
+        t = np.tensordot(shares, predictions, 1)
+        value = (1 - caution) * (risk.value(t).sum() - losses.min()) + caution * shares @ (losses - losses.min())
+        slope = (1 - caution) * np.tensordot(predictions, risk.gradient(t), 2) + caution * (losses - losses.min())
+        return value / unit, slope / unit
+
+    simplex = {"type": "eq", "fun": lambda shares: shares.sum() - 1, "jac": np.ones_like}
+    start, bounds = np.full(count, 1 / count), [(0, 1)] * count
+    shares = minimize(objective, start, jac=True, method="SLSQP", bounds=bounds, constraints=simplex, tol=1e-12).x
+    shares[shares < 1e-6] = 0
+    return shares / shares.sum()
+
+
+def star_weights(risk: Risk, predictions: Array) -> Array:
+    """The best point on the segments from the best member to each other one."""
+    best = int(np.argmin([risk.value(t).sum() for t in predictions]))
+
+    def search(other: Array) -> Any:
+        segment = other - predictions[best]
+        return minimize_scalar(lambda s: risk.value(predictions[best] + s * segment).sum(), bounds=(0, 1))
+
+    searches = [search(other) for other in predictions]
+    partner, shares = int(np.argmin([found.fun for found in searches])), np.zeros(len(predictions))
+    shares[partner] += searches[partner].x
+    shares[best] += 1 - searches[partner].x
+    return shares
+
+
+def _blend(classes: Sequence[Target], fits: Sequence[Predictor], shares: Array, note: str) -> Blend:
+    """`fits` are those of the classes with a share."""
+    weights = {kind.name: float(shares[[other.name == kind.name for other in classes]].sum()) for kind in classes}
+    used = [kind for kind, share in zip(classes, shares) if share]
+    return Blend(fits, list(shares[shares > 0]), used, note=note, weights=weights)
+
+
+@dataclass(frozen=True)
+class Aggregate(Target):
+    """A convex combination of classes, weighted by five-fold held-out loss.
+
+    Args:
+        members: Anything that `target=` takes.
+        method: `"convex"` minimizes the combination's loss. `"q"` (Q-aggregation) minimizes the mean of that and
+            the members' weighted losses. `"star"` mixes the best member with one other.
+    """
+
+    members: Sequence[Any] = STANDARD
+    method: str = "q"
+    name = "aggregate"
+
+    def __post_init__(self) -> None:
+        require_choice("method", self.method, ("convex", "q", "star"))
+        object.__setattr__(self, "members", _resolve_all(self.members))
+
+    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+        problem = subsample(rows.held, WEIGHTING_ROWS, seed)
+        labels = problem.inner_folds(5, seed)
+        predictions = np.array([held_out(member, problem, labels, seed) for member in self.members])
+        if self.method == "star":
+            shares = star_weights(problem.risk, predictions)
+        else:
+            shares = convex_weights(problem.risk, predictions, caution=0.5 * (self.method == "q"))
+        fits = [member.fit(rows, seed) for member, share in zip(self.members, shares) if share]
+        return _blend(self.members, fits, shares, f"{self.method} aggregation")
+
+
+@dataclass(frozen=True)
+class Skeleton(Target):
+    """Skeleton aggregation: cover the classes on one half of the rows, and star-aggregate the cover on the other.
+
+    The cover is a greedy net over each member's fits to that half and to random parts of it.
+
+    Args:
+        members: Anything that `target=` takes.
+        draws: Fits per member.
+        radius: The net's spacing, as a root mean square. By default, one standard error of a constant fit.
+    """
+
+    members: Sequence[Any] = STANDARD
+    draws: int = 3
+    radius: float | None = None
+    name = "skeleton"
+
+    def __post_init__(self) -> None:
+        require_count("draws", self.draws, 1)
+        object.__setattr__(self, "members", _resolve_all(self.members))
+
+    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+        half = rows.held.inner_folds(2, seed) == 0
+        first, second = rows.held[half], rows.held[~half]
+        samples = [first, *(first[first.inner_folds(4, seed + draw) > 0] for draw in range(1, self.draws))]
+        cover: list[tuple[Target, Predictor, Array]] = []
+        radius = self.radius
+        for sample in samples:
+            for member in self.members:
+                fit = member.fit(Rows(sample), seed)
+                t = fit(first.x)
+                radius = radius or np.sqrt(first.risk.dispersion(t) / first.risk.curvature(t).sum())
+                if all(np.sqrt(np.mean((t - other) ** 2)) > radius for *_, other in cover):
+                    cover.append((member, fit, t))
+        classes, fits, _ = zip(*cover)
+        shares = star_weights(second.risk, np.array([fit(second.x) for fit in fits]))
+        used = [fit for fit, share in zip(fits, shares) if share]
+        return _blend(classes, used, shares, f"star aggregation over a cover of {len(cover)}")
+
+
+NAMED = {
+    kind.name: kind
+    for kind in (Auto, Constant, Linear, Lasso, Sparse, Sieve, Kernel, Boost, Neural, Aggregate, Skeleton)
+}
+
+
+def resolve(choice: Any, keyword: str = "target") -> Target:
+    """The class that a name, estimator or list stands for."""
+    if isinstance(choice, Target):
+        return choice
+    if isinstance(choice, list | tuple):
+        return Aggregate(choice)
+    if is_estimator(choice):
+        return Estimator(choice)
+    if isinstance(choice, type):
+        raise OrthostatError(f"{keyword}={choice.__name__} is a class. Pass an instance: {choice.__name__}().")
+    require_choice(keyword, choice, [*NAMED, "forest"])
+    if choice == "forest":
+        from sklearn.ensemble import RandomForestRegressor
+
+        return Estimator(RandomForestRegressor(min_samples_leaf=10, max_features=1.0, max_samples=0.5))
+    return NAMED[choice]()  # type: ignore[abstract]
+
+
+def _resolve_all(members: Sequence[Any]) -> tuple[Target, ...]:
+    if isinstance(members, str) or not len(members):
+        raise OrthostatError("An aggregate needs a list of at least one class.")
+    return tuple(map(resolve, members))

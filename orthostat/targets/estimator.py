@@ -1,0 +1,78 @@
+"""Any scikit-learn estimator as a class."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from orthostat.errors import OrthostatError
+from orthostat.features import Features, Problem
+from orthostat.numerics.estimators import fit_estimator, is_classifier, predict_mean
+from orthostat.numerics.newton import constant
+from orthostat.risk import LOGISTIC
+from orthostat.rows import Array, Rows
+from orthostat.targets.base import Predictor, Target
+
+SWEEPS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Models(Predictor):
+    """An estimator for each of the first outputs; the rest stay at `base`."""
+
+    base: Array
+    models: Sequence[Any]
+
+    def __call__(self, x: Features) -> Array:
+        return self.evaluate(x)
+
+    def evaluate(self, x: Features) -> Array:
+        outputs = np.tile(self.base, (len(x), 1))
+        for output, model in enumerate(self.models if len(x) else ()):
+            mean = predict_mean(model, x.values)
+            outputs[:, output] = LOGISTIC.link(mean) if is_classifier(model) else mean
+        return outputs
+
+
+class Estimator(Target):
+    """Fit a copy of `model`, in the data's units, to the risk's weighted least-squares form."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.name = deepcopy(model), type(model).__name__
+
+    def __repr__(self) -> str:
+        return " ".join(repr(self.model).split())
+
+    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+        problem, risk = rows.held, rows.held.risk
+        plain = risk.separable and risk.linear is None
+        if is_classifier(self.model):
+            if not (plain and risk.shape is LOGISTIC):
+                raise OrthostatError(
+                    f"{self.name} is a classifier, and what it would fit is not 0 or 1. Use a regressor."
+                )
+            if not hasattr(self.model, "predict_proba"):
+                raise OrthostatError(f"{self.name} gives no probabilities. Use a classifier with `predict_proba`.")
+            labels = risk.response[:, 0].astype(int)
+            return Models(np.zeros(1), [fit_estimator(self.model, problem, labels, risk.weight[:, 0], seed)])
+        if plain and risk.shape.quadratic:
+            response = risk.response if risk.offset is None else risk.response - risk.offset
+            return Models(np.zeros(1), [fit_estimator(self.model, problem, response[:, 0], risk.weight[:, 0], seed)])
+
+        base = constant(problem)
+        t, models = np.tile(base, (len(problem), 1)), {}
+        exact = risk.shape.quadratic and risk.linear is None
+        for sweep in range(1 if exact and risk.outputs == 1 else SWEEPS):
+            risk = problem.risk if sweep else replace(risk, shape=risk.shape.relaxations()[0])
+            for output in problem.varying:
+                curvature = risk.curvature(t)[:, output]
+                # A row with a gradient and no curvature must still be heard.
+                curvature = curvature if exact else np.maximum(curvature, curvature.mean())
+                working = t[:, output] - risk.gradient(t)[:, output] / np.where(curvature > 0, curvature, np.inf)
+                models[output] = fit_estimator(self.model, problem, working, curvature, seed)
+                t[:, output] = predict_mean(models[output], problem.x.values)
+            held = slice(len(problem.varying), None)
+            t[:, held] -= risk.gradient(t)[:, held].sum(0) / risk.curvature(t)[:, held].sum(0)
+        return Models(t[0], list(models.values()))

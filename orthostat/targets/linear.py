@@ -1,0 +1,85 @@
+"""Unpenalized classes."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from orthostat.errors import OrthostatError
+from orthostat.features import Problem
+from orthostat.numerics.basis import Basis, Line
+from orthostat.numerics.newton import Quadratic, expand, minimize, solve
+from orthostat.risk import LOGISTIC, Power
+from orthostat.rows import Array, Rows, subsample
+from orthostat.targets.base import Expansion, Predictor, Response, Target, require_gram
+
+WARM_START_ROWS = 20_000
+
+
+def lines(problem: Problem, name: str) -> Basis:
+    pieces = (Line("line", output, (j,)) for output in problem.varying for j in range(problem.x.width))
+    basis = Basis(problem.risk.outputs, pieces)
+    require_gram(basis, name)
+    return basis
+
+
+def unpenalized(hessian: Array) -> Response:
+    return Response(solve(hessian, np.eye(len(hessian))))
+
+
+@dataclass(frozen=True)
+class Linear(Target):
+    """Minimize the risk over intercept + coefficients' x.
+
+    Args:
+        strict: Raise if the minimizer is not unique. Nuisance models turn this off: only their predictions matter.
+    """
+
+    strict: bool = True
+    name = "linear"
+    parametric = additive = True
+
+    def _basis(self, problem: Problem) -> Basis:
+        return lines(problem, self.name)
+
+    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+        basis = self._basis(rows.held)
+        if self.strict and basis.size >= rows.size:
+            raise OrthostatError(
+                f"A linear class with {basis.size:,} coefficients cannot be fitted to {rows.size:,.0f} rows. "
+                'Use target="lasso" or target="sparse".'
+            )
+        start = np.append(rows.held.risk.start(), np.zeros(basis.size - basis.outputs))
+        if rows.size > 4 * WARM_START_ROWS and rows.held.risk.shape is LOGISTIC:
+            start = minimize(Rows(subsample(rows.held, WARM_START_ROWS)), basis, start)[0]
+        coef, quadratic = minimize(rows, basis, start)
+        if isinstance(rows.held.risk.shape, Power):
+            quadratic = expand(rows, basis, coef)
+        elif self.strict:
+            _require_minimum(quadratic, rows, basis, start)
+        return Expansion(basis, coef, partial(unpenalized, quadratic.full_hessian), note=f"{basis.size} coefficients")
+
+
+def _require_minimum(quadratic: Quadratic, rows: Rows[Problem], basis: Basis, start: Array) -> None:
+    quadratic_risk = rows.held.risk.shape.quadratic
+    reference = quadratic if quadratic_risk else expand(rows, basis, np.zeros_like(start))
+    scale = np.sqrt(np.maximum(np.diag(reference.full_hessian), np.diag(quadratic.full_hessian))) + 1e-150
+    smallest, direction = linalg.eigh(quadratic.full_hessian / np.outer(scale, scale), subset_by_index=[0, 0])
+    if smallest[0] < (1e-13 if quadratic_risk else 1e-9):
+        piece = basis.all_pieces[np.abs(direction).argmax()]
+        term = repr(rows.held.x.names[piece.variables[0]]) if piece.variables else "the intercept"
+        raise OrthostatError(
+            f"The risk has no unique minimum: it is flat or keeps falling along {term}. That term may repeat "
+            "others, separate the outcome, or have rows in one arm only. Remove it, or use a penalized class."
+        )
+
+
+@dataclass(frozen=True)
+class Constant(Linear):
+    """Minimize the risk over constants."""
+
+    name = "constant"
+
+    def _basis(self, problem: Problem) -> Basis:
+        return Basis(problem.risk.outputs)

@@ -1,0 +1,118 @@
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import covers, study
+from numpy.testing import assert_allclose
+
+import orthostat
+from orthostat import OrthostatError, OrthostatWarning
+from orthostat.rules.search import Search
+
+# With the effect 1 + x and a cost of 1, the best rule treats x > 0 and gains E[max(x, 0)].
+BEST_GAIN = 1 / np.sqrt(2 * np.pi)
+
+
+def learn(data, formula="y ~ t | x + z | w", **keywords):
+    return orthostat.policy(formula, data, **{"learner": "linear", "target": "linear", "cost": 1} | keywords)
+
+
+def brute_force(x, rewards, depth, min_leaf):
+    best = rewards.sum(0).max()
+    for row in x if depth else ():
+        for left in (row <= value for value in np.unique(row)):
+            if min(left.sum(), (~left).sum()) >= min_leaf:
+                best = max(
+                    best, sum(brute_force(x[:, side], rewards[side], depth - 1, min_leaf) for side in (left, ~left))
+                )
+    return best
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_search_equals_brute_force(seed):
+    rng, depth, actions, min_leaf = np.random.default_rng(seed), seed % 4, 2 + seed % 3, 1 + seed % 5
+    x = rng.integers(0, 4 if depth == 3 else 15, (3, 40)).astype(float)
+    rewards = np.column_stack([np.zeros(40), rng.normal(size=(40, actions - 1))])
+    tree = Search(x, actions, depth, min_leaf).best(rewards[:, 1:])
+    assert rewards[np.arange(40), tree.actions(x)].sum() == pytest.approx(brute_force(x, rewards, depth, min_leaf))
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {},
+        {"rule": "linear"},
+        {"rule": "softmax"},
+        {"rule": "unrestricted"},
+        {"loss": "dr"},
+        {"loss": "direct"},
+        {"loss": "ips"},
+    ]
+    + [{"loss": "dr", "variance_penalty": "auto"}, {"depth": 3}, {"target": "auto", "learner": "auto"}],
+    ids=str,
+)
+def test_every_rule_is_near_the_best_and_honestly_valued(keywords):
+    data, new = study(2000), study(20_000, 1)
+    fit = learn(data, **keywords)
+    gain = np.mean(fit.probabilities(new)[1] * new.x)
+    assert gain > 0.85 * BEST_GAIN and covers(fit.value().iloc[0], gain)
+
+
+def test_the_printed_rules_are_the_rule():
+    data = study(1500).assign(age=lambda d: (40 + 10 * d.x).round(), t=lambda d: d.t.map({0: "control", 1: "letter"}))
+    data["y"] += 2 * (data.t == "letter") * (data.g == "a")
+    fit, followed = learn(data, "y ~ t | age + g | w", cost=1.5), pd.Series("", data.index)
+    assert "g == 'a'" in fit.rules()
+    for line in fit.rules().splitlines():
+        condition, action = line.removeprefix("if ").split(": t = ")
+        followed[data.eval(condition)] = action
+    assert (followed == fit.predict(data)).all()
+    with pytest.warns(OrthostatWarning, match="1 rows get NaN"):
+        assert fit.predict(data[:2].assign(g=["new", "a"])).isna().tolist() == [True, False]
+
+
+def test_a_users_rule_is_valued_by_the_scores(data):
+    fit, effect = learn(data), orthostat.cate("y ~ t | x + z | w", data, learner="linear")
+    everyone = fit.value(1)["estimate"]
+    net_on_treated = data.t.mean() * (effect.ate("treated")["estimate"].iloc[0] - 1)
+    assert_allclose(everyone, [effect.ate()["estimate"].iloc[0] - 1, 0, everyone.iloc[0] - net_on_treated], atol=1e-12)
+    for same in (data.x > 0, np.where(data.x > 0, 1, 0), (data.x > 0)[::-1]):
+        assert_allclose(fit.value(same), fit.value(lambda frame: frame.x > 0))
+    with pytest.raises(OrthostatError, match="the arms are 0, 1"):
+        fit.value(np.full(600, 7))
+
+
+@pytest.mark.parametrize("rule", ["tree", "linear", "softmax", "unrestricted"])
+def test_a_budget_is_kept_and_used(rule):
+    data = study(2000)
+    chances = learn(data, rule=rule, budget=0.2).probabilities()[1]
+    assert 0.16 < chances.mean() <= 0.2 + 1e-9 and np.average(data.x, weights=chances) > 1.1
+
+
+def test_costs_by_row_and_by_arm_and_harmful_outcomes():
+    data = study(2000).assign(price=lambda d: 1 + 2 * d.z)
+    assert (learn(data, cost="price", rule="unrestricted").predict() == (data.x > 2 * data.z)).mean() > 0.95
+    assert learn(data, cost={1: 1}).rules() == learn(data).rules()
+    harmful = learn(data.assign(y=-data.y), maximize=False)
+    assert harmful.rules() == learn(data).rules() and "lower y is better" in harmful.summary()
+
+
+def test_several_arms_and_doses():
+    data = study(4000)
+    arms = data.assign(t=np.arange(4000) % 3).eval("y = (t == 1) * x - (t == 2) * x + w")
+    assert (learn(arms, "y ~ C(t) | x + z", cost=0).predict() == np.where(data.x > 0, 1, 2)).mean() > 0.9
+    doses = data.assign(t=data.z + 0.3 * data.w).eval("y = w - (t - (x > 0) + 0.5) ** 2")
+    fit = orthostat.policy("y ~ t | x | w", doses, depth=1, doses=[0, -0.5, 0.5, 1])
+    assert (fit.predict() == np.where(data.x > 0, 0.5, -0.5)).mean() > 0.95 and covers(fit.value().iloc[0], 0.25)
+
+
+def test_no_gain_is_claimed_where_there_is_none():
+    claims = [
+        learn(study(300, seed).assign(y=lambda d: d.z), "y ~ t | x + w", cost=0, depth=1, folds=2).value()
+        for seed in range(100)
+    ]
+    assert np.mean([table["conf_low"].iloc[0] > 0 for table in claims]) <= 0.05
+
+
+def test_policies_have_the_slow_rate(data):
+    rates = learn(data).rates()
+    assert rates.oracle_exponent == 0.5 and list(rates.p1_limits) == ["Theorem 7"]
