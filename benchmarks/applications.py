@@ -1,4 +1,5 @@
-"""The general method's applications at 10,000 rows: bias, coverage, and error beside an oracle with the true nuisances."""
+"""The general method's applications at 10,000 rows: bias, coverage, and error beside an oracle with the true
+nuisances."""
 
 import time
 

@@ -1,6 +1,6 @@
 """How often 95% intervals for averages, groups and projections cover, and how often tests reject a true null."""
 
-from functools import cache, partial
+from functools import partial
 
 import harness
 import numpy as np
@@ -17,7 +17,6 @@ def covered(table, truth):
     return np.mean((table["conf_low"] <= truth) & (truth <= table["conf_high"]))
 
 
-@cache
 def paper_truth(setup):
     data = orthostat.simulate(setup, 2_000_000, 6, 1, seed=10**6)
     design = np.column_stack([np.ones(len(data)), data[["X1", "X2", "X3", "X4"]]])
@@ -32,11 +31,11 @@ def halves(x, setup=None):
     return x > (0.5 if setup == "A" else 0)
 
 
-def paper(setup, seed):
+def paper(setup, truth, seed):
     data = orthostat.simulate(setup, 2000, 6, 1, seed)
     fit = orthostat.cate(PAPER, data, target="constant", n_jobs=1)
     tables = fit.ate(), fit.gate(halves(data.X1, setup)), fit.blp()
-    return dict(zip(("average", "groups", "projection"), map(covered, tables, paper_truth(setup))))
+    return dict(zip(("average", "groups", "projection"), map(covered, tables, truth)))
 
 
 def study(simulate, seed, entry=orthostat.cate, **keywords):
@@ -61,7 +60,7 @@ def null(clustered, seed):
     }
 
 
-CASES = {f"setup {setup}": partial(paper, setup) for setup in "AEF"} | {
+CASES = {f"setup {setup}": partial(paper, setup, paper_truth(setup)) for setup in "AEF"} | {
     "40 clusters": partial(study, studies.schools, cluster="school"),
     "weights": partial(study, studies.survey, weights="weight"),
     "instrument": partial(study, studies.encouragement, instrument="offer"),

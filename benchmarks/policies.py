@@ -1,4 +1,5 @@
-"""Regret of the default depth-2 tree, beside a tree searched on grf's doubly robust scores; and claims under the null."""
+"""Regret of the default depth-2 tree, beside a tree searched on grf's doubly robust scores; and claims under
+the null."""
 
 import time
 

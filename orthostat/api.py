@@ -64,10 +64,8 @@ class _Call:
         """The call as code. Data and arrays appear by name only."""
         shown = []
         for name, value in self.arguments.items():
-            bulky = (
-                (name in ("data", "population", "loss")
-                and not isinstance(value, str))
-                or (name == "folds" and np.ndim(value))
+            bulky = (name in ("data", "population", "loss") and not isinstance(value, str)) or (
+                name == "folds" and np.ndim(value)
             )
             text = name if bulky else " ".join(repr(value).split())
             if name in ("formula", "data") or (name == "loss" and self.name == "learn"):
@@ -81,10 +79,10 @@ class _Call:
 
 def _effect_loss(design: Design, loss: str, target: Target) -> Loss:
     if design.roles.instruments:
-        simple = design.arms == 2 and design.encoder.binary_instrument and not design.roles.absorb
+        simple = design.arms == 2 and design.encoder.instruments.arms and not design.roles.absorb
         return Compliers(design) if simple else PartiallyLinear(design)
     if design.roles.absorb:
-        return FixedEffects(design)
+        return FixedEffects(design, flexible=not target.parametric)
     if not design.arms:
         if loss == "dr":
             raise OrthostatError(
@@ -94,7 +92,7 @@ def _effect_loss(design: Design, loss: str, target: Target) -> Loss:
     if loss in ("auto", "dr"):
         # Weights would change which linear approximation a coefficient describes, so only flexible classes get them.
         return DoublyRobust(design, precise=loss == "auto" and not target.parametric)
-    return {"r": Residual, "riesz": Riesz, "plugin": Plugin}[loss](design)
+    return Residual(design) if loss == "r" else Riesz(design) if loss == "riesz" else Plugin(design)
 
 
 def _partitioned(roles: Roles, data: Any, loss: str, target: Target, folds: Any) -> Design:
@@ -117,6 +115,14 @@ def _partitioned(roles: Roles, data: Any, loss: str, target: Target, folds: Any)
 
 def _finished(fit: Estimation) -> Estimation:
     """Fit the target now, so that errors and cautions come from the call itself."""
+    sample = fit.rows.held
+    if (
+        "mean treatment" in sample.values
+        and np.var(sample.t - sample.values["mean treatment"][:, 0]) < 1e-5 * sample.t.var()
+    ):
+        raise OrthostatError(
+            "The covariates determine the treatment, so its effect cannot be told from theirs. Remove the ones that do."
+        )
     _ = fit.predictor
     if fit.loss.averages.populations and (
         caution := lack_of_support(fit, fit.loss.averages.populations[0]) or weakness(fit)
@@ -177,6 +183,8 @@ def cate(
     roles, target = call.roles(), resolve(target)
     if (roles.instruments and loss != "auto") or (roles.absorb and loss not in ("auto", "r")):
         raise OrthostatError(f"`instrument` and `absorb` have losses of their own. Leave out loss={loss!r}.")
+    if loss == "riesz" and propensity is not None:
+        raise OrthostatError('loss="riesz" learns the weights that `propensity` would give. Leave out one of them.')
     with cores(n_jobs):
         design = _partitioned(roles, data, loss, target, folds) if is_partitioned(data) else build(roles, call.frame)
         chosen = _effect_loss(design, loss, target)
@@ -307,9 +315,11 @@ def policy(
         learned = Policy(run(design, scores, target, call.settings), goal)
         if lack_of_support(learned.fit, "all"):
             raise OrthostatError(
-                "No rule can be valued: many rows have no counterpart in another arm. Keep only the rows where the arms overlap."
+                "No rule can be valued: many rows have no counterpart in another arm. "
+                "Keep only the rows where the arms overlap."
             )
-        _ = learned.learned
+        design.encoder.clusters.require_uncrossed("policy")
+        learned.caution()
         return PolicyResult(learned.fit, str(call), "Treatment rule", learned)
 
 
@@ -356,12 +366,14 @@ def regress(
         seen = design.rows.held.values.get("observed", np.ones(1, bool))
         if not seen.all() and min(seen.sum(), (~seen).sum()) < 5:
             raise OrthostatError(
-                f'The outcome is seen in {seen.sum():,} rows and missing in {(~seen).sum():,}: too few to model. Use missing="drop".'
+                f"The outcome is seen in {seen.sum():,} rows and missing in {(~seen).sum():,}: "
+                'too few to model. Use missing="drop".'
             )
         loss = Regression(design, p) if seen.all() else Reweighted(design, p, shifted=population is not None)
         if seen.all() and design.roles.controls.terms and missing != "model":
             warn(
-                f'{listing(design.roles.controls.variables)} after the bar is not in the fit. It serves only missing="model" and `population`.'
+                f"{listing(design.roles.controls.variables)} after the bar is not in the fit. "
+                'It serves only missing="model" and `population`.'
             )
         fit = run(design, loss, resolve(target), call.settings)
         if found := overlap(fit):
@@ -396,7 +408,9 @@ def entry_game(
         rival = design.encoder.treatment
         if rival is None or rival.count != 2 or not design.encoder.binary_outcome:
             raise OrthostatError("In an entry game both players' choices must be 0 or 1.")
-        if not design.roles.controls.terms and not (target.parametric and design.encoder.modifier_count):
+        x = design.rows.held.x
+        saturated = np.unique(x.values[:, :50_000], axis=1).shape[1] <= design.encoder.modifier_count + 1
+        if saturated or not (design.roles.controls.terms or target.parametric):
             raise OrthostatError(
                 "The rival's effect is not identified here. Add something that shifts only the rival: `A ~ B | X | W`."
             )

@@ -88,7 +88,7 @@ def _given_folds(design: Design, folds: Any) -> tuple[Rows[Sample], int]:
 def assign_folds(design: Design, folds: Any, repeats: int, parts: int, seed: int) -> tuple[Rows[Sample], int]:
     """Rows with a fold for each repeat, and the number of folds. Sample splitting asks for `parts` of them."""
     held = design.rows.held
-    if (folds is not None and not np.isscalar(folds)) or isinstance(folds, str):
+    if np.ndim(folds) or isinstance(folds, str):
         if repeats > 1:
             raise OrthostatError("`repeats` draws new folds each time, so it cannot be combined with fold labels.")
         rows, count = _given_folds(design, folds)

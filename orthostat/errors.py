@@ -38,7 +38,8 @@ def suggestion(name: object, known: Iterable[object]) -> str:
 def require_choice(keyword: str, value: object, choices: Iterable[str]) -> None:
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
-        raise OrthostatError(f"{keyword}={value!r} is not known. Choose from {listing(choices, 20)}.")
+        shown = repr(value) if isinstance(value, str | int | float | None) else f"a {type(value).__name__}"
+        raise OrthostatError(f"{keyword}={shown} is not known. Choose from {listing(choices, 20)}.")
 
 
 def require_count(keyword: str, value: object, least: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -94,25 +95,42 @@ def _is_regressor(learner: Target) -> bool:
     return isinstance(learner, Estimator) and not is_classifier(learner.model)
 
 
-def _fit(learner: Target, rows: Rows[Sample], pose: Callable[[Sample], Problem], seed: int, leveled: bool) -> Any:
-    """A function from a sample and its features to the outputs and the index's offset."""
-    problems, sample = rows.map(pose), rows.held
-    if not leveled or sample.levels is None:
-        predictor = _fit_varying(learner, problems, seed)
-        return lambda _, x: (predictor(x), 0.0)
+def _levelled(
+    nuisance: Nuisance, learner: Target, rows: Rows[Sample], pose: Callable[[Sample], Problem]
+) -> tuple[Rows[Sample], Callable[[Sample], Sample]]:
+    """Estimate the effects of factors that have no columns, as an `offset`: for these rows, and for any others."""
+    sample = rows.held
+    if sample.levels is None or nuisance.features is MODIFIERS or "offset" in sample.values:
+        return rows, lambda sample: sample
+    problems, propensity = split(rows.map(pose)), nuisance.classes
     # Shrinking the outcome's level effects would leave confounding in, so they are shrunk less than would predict best.
-    shrinkage = 0.0 if sample.absorbed else 1.0 if problems.held.risk.shape is LOGISTIC else 0.2
+    shrinkage = (
+        0.0 if sample.absorbed else 1.0 if propensity else 0.3 if problems[0].held.risk.shape is LOGISTIC else 0.05
+    )
     rich = sample.absorbed and not isinstance(learner, Linear)
     effects = np.column_stack(
-        [level_effects(part.held, sample.levels, sample.level_count, shrinkage, rich) for part in split(problems)]
+        [level_effects(p.held, sample.levels, sample.level_count, shrinkage, rich) for p in problems]
     )
-    offset = effects[sample.levels].sum(1)
-    predictor = _fit_varying(learner, problems.map(lambda p: replace(p, risk=replace(p.risk, offset=offset))), seed)
+    rows = Rows(sample.adding(offset=effects[sample.levels].sum(1)))
     if sample.absorbed:
         # The loss takes fixed effects out of the residuals, but cannot if they differ by fold. Well-measured
         # ones are therefore part of each fold's prediction; the others would only add noise.
         effects = effects * (np.bincount(sample.levels.ravel(), minlength=sample.level_count) >= 30)[:, None]
-    return lambda sample, x: (predictor(x), effects[sample.levels].sum(1))
+    return rows, lambda sample: sample.adding(offset=effects[sample.levels].sum(1))
+
+
+def _fit(
+    nuisance: Nuisance, learner: Target, rows: Rows[Sample], pose: Callable[[Sample], Problem], seed: int
+) -> Callable[[Sample, Features], tuple[Any, Any]]:
+    """A function from a sample and its features to the outputs and the index's offset."""
+    rows, levelled = _levelled(nuisance, learner, rows, pose)
+
+    def with_offset(sample: Sample) -> Problem:
+        problem = pose(sample)
+        return replace(problem, risk=replace(problem.risk, offset=sample.values.get("offset")))
+
+    predictor = _fit_varying(learner, rows.map(with_offset), seed)
+    return lambda sample, x: (predictor(x), levelled(sample).values.get("offset", 0.0))
 
 
 def _fit_varying(learner: Target, problems: Rows[Problem], seed: int) -> Predictor:
@@ -132,7 +150,7 @@ def _mean_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], shape: 
     def pose(sample: Sample) -> Problem:
         return sample.problem(Risk(nuisance.observed(sample), sample.weight[:, None], shape), nuisance.features(sample))
 
-    fit = _fit(learner, rows, pose, seed, nuisance.features is not MODIFIERS)
+    fit = _fit(nuisance, learner, rows, pose, seed)
 
     def predict(sample: Sample) -> Array:
         points = nuisance.points(sample) if nuisance.points else [nuisance.features(sample)]
@@ -152,8 +170,12 @@ def _class_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], seed: 
         weight = sample.weight[:, None] * ((labels == others) | (labels == pivot))
         return sample.problem(Risk((labels == others).astype(float), weight, LOGISTIC), nuisance.features(sample))
 
-    fit = _fit(learner, rows, pose, seed, leveled=True)
+    fit = _fit(nuisance, learner, rows, pose, seed)
     return lambda sample: softmax(np.insert(np.add(*fit(sample, nuisance.features(sample))), pivot, 0, axis=1), axis=1)
+
+
+def _in_arm(arm_of: Getter, arm: int, sample: Sample) -> Array:
+    return arm_of(sample) == arm
 
 
 def _arm_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], shape: Shape, seed: int) -> Model:
@@ -162,18 +184,19 @@ def _arm_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], shape: S
     assert arm_of is not None
     labels, response = arm_of(held), nuisance.response(held)
     varies = all((labels == arm).any() and np.ptp(response[labels == arm]) > 0 for arm in range(nuisance.arms))
-    if not varies or not held.x.width or isinstance(learner, Linear | Estimator | Aggregate | Skeleton):
-        subsets = [rows.where(lambda sample, arm=arm: arm_of(sample) == arm) for arm in range(nuisance.arms)]  # type: ignore[misc]
-        models = [_mean_model(nuisance, learner, subset, shape, seed) for subset in subsets]
-        return lambda sample: np.hstack([model(sample) for model in models])
-    coding = np.eye(nuisance.arms) - np.bincount(labels, held.weight) / held.weight.sum()
+    coding = np.eye(nuisance.arms) - np.bincount(labels, held.weight, nuisance.arms) / held.weight.sum()
     coding[:, 0] = 1
 
     def pose(sample: Sample) -> Problem:
         risk = Risk(nuisance.observed(sample), sample.weight[:, None], shape, loading=coding[arm_of(sample)])
         return sample.problem(risk, nuisance.features(sample))
 
-    fit = _fit(learner, rows, pose, seed, leveled=True)
+    if not varies or not held.x.width or isinstance(learner, Linear | Estimator | Aggregate | Skeleton):
+        rows, levelled = _levelled(nuisance, learner, rows, pose)
+        subsets = [rows.where(partial(_in_arm, arm_of, arm)) for arm in range(nuisance.arms)]
+        models = [_mean_model(nuisance, learner, subset, shape, seed) for subset in subsets]
+        return lambda sample: np.hstack([model(levelled(sample)) for model in models])
+    fit = _fit(nuisance, learner, rows, pose, seed)
 
     def predict(sample: Sample) -> Array:
         t, offset = fit(sample, nuisance.features(sample))

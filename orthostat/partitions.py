@@ -142,11 +142,11 @@ def _encode(encoder: Encoder, source: Source) -> Sample | None:
 def build(roles: Roles, data: dd.DataFrame) -> Design:
     """Learn the design from a random sample plus rows that show every level, so that all partitions agree on it."""
     frames = data.to_delayed()
-    sources: Any = Partitions(None, frames, [0] * len(frames))  # type: ignore[type-var]
+    sources: Any = Partitions(None, frames, [0] * len(frames))
     lengths, kept, lost, witnesses, clusters = sources.reduce(partial(_scan, roles), partial(_merge_scans, roles))
     dropped = account_for(lost, kept, roles.missing)
     offsets, share = np.cumsum([0, *lengths[:-1]]).tolist(), min(HELD_ROWS / kept, 1)
-    drawn = Partitions(None, frames, offsets).reduce(partial(_draw, roles, share), add)  # type: ignore[type-var,arg-type]
+    drawn = Partitions(None, frames, offsets).reduce(partial(_draw, roles, share), add)  # type: ignore[type-var]
     held = Source(pd.concat([part.frame for part in drawn]), np.concatenate([part.numbers for part in drawn]))
     reference = pd.concat([held.frame[roles.columns], *([witnesses] if share < 1 else [])], ignore_index=True)
     # Partitions with different categories lose that type when joined.

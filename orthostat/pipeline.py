@@ -9,12 +9,13 @@ import numpy as np
 
 from orthostat.crossfit import SCHEMES, CrossFitter, assign_folds, fold_of
 from orthostat.design.build import Design
+from orthostat.design.support import require_learnable_levels
 from orthostat.errors import OrthostatError, require_choice, require_count
 from orthostat.features import Problem
 from orthostat.learners import choose_learners
 from orthostat.losses.base import Loss
 from orthostat.numerics.estimators import is_classifier, weight_keyword
-from orthostat.rows import Rows
+from orthostat.rows import Array, Rows
 from orthostat.sample import Sample
 from orthostat.targets import Target
 from orthostat.targets.base import Blend, Columns, Expansion, Predictor, parts
@@ -88,20 +89,30 @@ class Estimation:
         folds = [self.rows.where(lambda s, k=k: fold_of(s) == k) for k in range(self.crossfit.folds)]  # type: ignore[misc]
         fits = [parts(self.target.fit(fold.map(self.loss.problem), self.seed)) for fold in folds]
         pooled = parts(self.target.fit(self.problems, self.seed)) if self.target.parametric else [None] * len(fits[0])
-        averages = [_average(members, whole) for whole, *members in zip(pooled, *fits)]
+        shares = np.array([fold.sum(lambda sample: sample.weight.sum()) for fold in folds])
+        averages = [_average(members, shares / shares.sum(), whole) for whole, *members in zip(pooled, *fits)]
         return averages[0] if len(averages) == 1 else Columns(averages)
+
+    @cached_property
+    def corrected(self) -> "Estimation":
+        """The same fit under an orthogonal loss."""
+        if self.loss.orthogonal:
+            return self
+        return replace(
+            self, loss=self.loss.averages, prepared=self.loss.averages.prepare(self.prepared, self.crossfit), _memory={}
+        )
 
     def require_memory(self, method: str) -> None:
         if type(self.rows) is not Rows:
             raise OrthostatError(f"`{method}` is not available for a Dask DataFrame. Fit a sample in memory to use it.")
 
 
-def _average(members: list[Any], pooled: Predictor | None) -> Predictor:
+def _average(members: list[Any], shares: Array, pooled: Predictor | None) -> Predictor:
     """A mean of coefficients responds to noise as the pooled fit does."""
     note = f"the mean of {len(members)} folds' fits"
     if isinstance(pooled, Expansion):
-        return replace(pooled, coef=np.mean([member.coef for member in members], axis=0), note=note)
-    return Blend(members, [1 / len(members)] * len(members), note=note)
+        return replace(pooled, coef=shares @ [member.coef for member in members], note=note)
+    return Blend(members, list(shares), note=note)
 
 
 def run(design: Design, loss: Loss, target: Target, settings: Settings, *, weighs: bool = False) -> Estimation:
@@ -117,8 +128,10 @@ def run(design: Design, loss: Loss, target: Target, settings: Settings, *, weigh
                 f"{learner.name} is a classifier, but the {nuisance.learner} model here is not of a 0/1 variable. "
                 'Give each role its own learner: learner={"outcome": ..., "treatment": ...}.'
             )
+    settings = settings if loss.nuisances or settings.scheme != "split" else replace(settings, scheme="dml2")
     splits = loss.stages + 1 if settings.scheme == "split" else 0
     rows, folds = assign_folds(design, settings.folds, settings.repeats, splits, settings.seed)
+    require_learnable_levels(design, rows.held)
     crossfit = CrossFitter(
         learners | {"target": target}, folds, settings.repeats, settings.scheme, settings.seed, settings.progress
     )

@@ -127,7 +127,7 @@ class Power(Shape):
     def relaxations(self) -> list[Shape]:
         if self.p < 2:
             return [Power(2, self.scale), *(Power(self.p, self.scale, 10.0**-k) for k in range(1, 11))]
-        return [Power(p, self.scale) for p in (2, 6, 18) if p < self.p] + [self]
+        return [*(Power(p, self.scale) for p in (2, 6, 18) if p < self.p), self]
 
 
 SQUARE, LOGISTIC, GAMMA = Square(), Logistic(), Gamma()

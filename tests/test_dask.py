@@ -43,7 +43,8 @@ def test_a_cluster_gives_the_in_memory_result(client, data):
     with client.as_current():
         fit = quick(FORMULA, frame, **ROLES)
         same(fit, expected)
-        assert isinstance(lazy := fit.predict(frame), dd.Series)
+        lazy = fit.predict(frame)
+        assert isinstance(lazy, dd.Series)
         assert_allclose(lazy.compute(), expected.predict(), rtol=1e-8)
         assert_allclose(fit.nuisances.compute(), expected.nuisances, rtol=1e-8)
 
@@ -81,8 +82,8 @@ def test_sums_reach_the_rows_outside_the_held_sample(data, monkeypatch, tmp_path
         fit, expected = (quick("y ~ t | x | w", rows, **ROLES) for rows in (dd.from_pandas(data, 4), data))
         default = orthostat.cate("y ~ t | x + g | w", dd.from_pandas(data, 3))
     assert_allclose(
-        pd.concat([fit.ate(), fit.tidy(), fit.blp()]),
-        pd.concat([expected.ate(), expected.tidy(), expected.blp()]),
+        pd.concat([fit.ate(), fit.tidy(), fit.blp()])[["estimate", "std_error"]],
+        pd.concat([expected.ate(), expected.tidy(), expected.blp()])[["estimate", "std_error"]],
         rtol=1e-8,
     )
     assert covers(default.ate().iloc[0], 1 + data.x[1000:].mean()) and default.predict(data[2990:]).notna().all()

@@ -40,14 +40,12 @@ def test_the_search_equals_brute_force(seed):
     "keywords",
     [
         {},
-        {"rule": "linear"},
-        {"rule": "softmax"},
-        {"rule": "unrestricted"},
-        {"loss": "dr"},
-        {"loss": "direct"},
-        {"loss": "ips"},
-    ]
-    + [{"loss": "dr", "variance_penalty": "auto"}, {"depth": 3}, {"target": "auto", "learner": "auto"}],
+        *({"rule": rule} for rule in ("linear", "softmax", "unrestricted")),
+        *({"loss": loss} for loss in ("dr", "direct", "ips")),
+        {"loss": "dr", "variance_penalty": "auto"},
+        {"depth": 3},
+        {"target": "auto", "learner": "auto"},
+    ],
     ids=str,
 )
 def test_every_rule_is_near_the_best_and_honestly_valued(keywords):

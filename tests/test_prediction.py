@@ -51,5 +51,8 @@ def test_a_pickle_predicts_the_same_in_a_new_process(data, tmp_path):
 
     fit = orthostat.cate("y ~ t | cube(x) + g + scale(z) | w", data)
     (tmp_path / "fit.pkl").write_bytes(pickle.dumps((fit, data, fit.predict(data), fit.ate())))
-    script = "import pickle; f, d, p, a = pickle.load(open('fit.pkl', 'rb')); assert f.predict(d).equals(p) and f.gate('g').shape[0] == 3"
+    script = (
+        "import pickle; f, d, p, a = pickle.load(open('fit.pkl', 'rb')); "
+        "assert f.predict(d).equals(p) and f.gate('g').shape[0] == 3"
+    )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

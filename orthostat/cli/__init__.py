@@ -7,7 +7,10 @@ import typer
 from typer import Argument, Option
 
 app = typer.Typer(
-    help="Treatment effects, policies and regressions by orthogonal statistical learning. Formulas run Python, so use only those you trust.",
+    help=(
+        "Treatment effects, policies and regressions by orthogonal statistical learning. "
+        "Formulas run Python, so use only those you trust."
+    ),
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -82,7 +85,7 @@ def policy(
     min_leaf: Annotated[int | None, Option(help="A tree's fewest rows in a leaf.")] = None,
     variance_penalty: Annotated[str, Option(help="A number, or auto.")] = "0",
     loss: Annotated[str, Option(help="auto, dr, direct or ips.")] = "auto",
-    doses: Annotated[list[float] | None, Option("--dose", help="A dose to choose from, baseline first. Repeat it.")] = None,
+    doses: Annotated[list[float] | None, Option("--dose", help="Repeat for each dose, baseline first.")] = None,
     target: Target = "auto", propensity: Propensity = None, baseline: Baseline = None,
     learner: Learner = "auto", folds: Folds = None, repeats: Repeats = 1, scheme: Scheme = "dml2",
     cluster: Cluster = None, weights: Weights = None, missing: Missing = "drop", seed: Seed = 0, n_jobs: Jobs = None,

@@ -86,7 +86,8 @@ def _text(path: Path, formula: str, form: Format) -> pd.DataFrame:
     found, line = _header(options[sep][:TOP_ROWS], formula)
     if not found:
         raise OrthostatError(
-            f"No column of the formula is named at the top of {path.name}. Check the names, or pass --sep or --encoding."
+            f"No column of the formula is named at the top of {path.name}. "
+            "Check the names, or pass --sep or --encoding."
         )
     names = options[sep][line]
     for name, *cells in (
@@ -95,13 +96,23 @@ def _text(path: Path, formula: str, form: Format) -> pd.DataFrame:
         dotted = [cell for cell in cells if "." in cell and cell != "."]
         if dotted and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell) for cell in dotted) and not form.thousands:
             raise OrthostatError(
-                f"In {name!r}, {dotted[0]} could have a decimal point or a thousands mark. Pass --decimal . or --decimal , --thousands ."
+                f"In {name!r}, {dotted[0]} could have a decimal point or a thousands mark. "
+                "Pass --decimal . or --decimal , --thousands ."
             )
     with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
         frame = pd.read_csv(
-            path, sep=sep, skiprows=line, index_col=False, skipinitialspace=True, na_values=form.missing, keep_default_na=False,
-            decimal=form.decimal or ".", thousands=form.thousands, encoding=form.encoding, low_memory=False,
-        )  # fmt: skip
+            path,
+            sep=sep,
+            skiprows=line,
+            index_col=False,
+            skipinitialspace=True,
+            na_values=form.missing,
+            keep_default_na=False,
+            decimal=form.decimal or ".",
+            thousands=form.thousands,
+            encoding=form.encoding,
+            low_memory=False,
+        )
     return _tidied(frame, names)
 
 
@@ -111,7 +122,8 @@ def _excel(path: Path, formula: str, form: Format) -> pd.DataFrame:
         found, line = _header(top.to_numpy(), formula)
         if not found:
             raise OrthostatError(
-                f"No column of the formula is named at the top of that sheet. Pass --sheet with one of {listing(book.sheet_names)}."
+                "No column of the formula is named at the top of that sheet. "
+                f"Pass --sheet with one of {listing(book.sheet_names)}."
             )
         return _tidied(
             book.parse(form.sheet or 0, skiprows=line, na_values=form.missing, keep_default_na=False),
@@ -133,7 +145,8 @@ def _stata(path: Path, factors: Callable[[pd.DataFrame], list[str]]) -> tuple[pd
             column = pd.read_stata(path, columns=[name])[name]
         except ValueError:
             warn(
-                f"{name!r} has the same label for several values, so it is read as a number. Write C({name}) for a factor."
+                f"{name!r} has the same label for several values, "
+                f"so it is read as a number. Write C({name}) for a factor."
             )
             continue
         texts = [value for value in column.dropna().unique() if isinstance(value, str)]
@@ -141,7 +154,8 @@ def _stata(path: Path, factors: Callable[[pd.DataFrame], list[str]]) -> tuple[pd
             frame[name] = column
         elif texts:
             warn(
-                f"{name!r} is read as a number, including its codes for {listing(texts)}. If those mean missing, pass them with --na."
+                f"{name!r} is read as a number, including its codes for {listing(texts)}. "
+                "If those mean missing, pass them with --na."
             )
     return frame, labels
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from orthostat.design.assignment import require_plausible
 from orthostat.design.encoder import Encoder
 from orthostat.design.roles import Roles
 from orthostat.errors import OrthostatError, warn
@@ -60,14 +61,19 @@ def assemble(encoder: Encoder, rows: Rows[Sample], dropped: str) -> Design:
         by_cluster = np.bincount(cells, minlength=clusters * arms).reshape(-1, arms)
         return by_cluster.sum(0), by_cluster, np.bincount(arm, sample.weight, arms)
 
+    y = rows.held.y[rows.held.values.get("observed", slice(None))]
+    if np.ptp(y) == 0:
+        raise OrthostatError(f"The outcome {encoder.roles.outcome.label!r} does not vary: it is {y[0]:g} throughout.")
     counts, by_cluster, weights = rows.sum(tally, blocks=False)
-    units = (by_cluster > 0).sum(0) if encoder.clusters else counts
+    units = (by_cluster > 0).sum(0) if encoder.clusters.levels else counts
     if treatment and treatment.arms is not None and units.min() < 2:
-        unit = f"cluster of {next(iter(encoder.clusters))!r}" if counts[units.argmin()] > 1 else "row"
+        unit = f"cluster of {next(iter(encoder.clusters.levels))!r}" if counts[units.argmin()] > 1 else "row"
         raise OrthostatError(
             f"The arm {treatment.name} = {treatment.arms[units.argmin()]} has {units.min()} {unit}. "
             "Each arm needs at least 2 for a standard error. Drop it, or merge it with another."
         )
+    if encoder.assigned and encoder.roles.propensity is not None:
+        require_plausible(encoder.assigned, rows.held)
     return Design(encoder, rows, int(counts.sum()), dropped, counts, units, weights / weights.sum())
 
 

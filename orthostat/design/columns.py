@@ -69,13 +69,15 @@ def _numbers(column: pd.Series) -> Array | None:
         column, kind = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC"), "timedelta"
     if kind in ("timedelta", "timedelta64"):
         column, kind = pd.to_timedelta(column) / pd.Timedelta(days=1), "floating"
-    if kind in ("period", "complex") or types.is_complex_dtype(column):
-        raise OrthostatError(f"{column.name!r} holds {column.dtype} values. Convert them to dates or real numbers.")
+    if kind == "complex" or types.is_complex_dtype(column):
+        raise OrthostatError(f"{column.name!r} holds {column.dtype} values. Convert them to real numbers.")
     return column.to_numpy(float, na_value=np.nan) if kind in NUMBER_KINDS else None
 
 
 def _refuse_disguised(name: str, counts: pd.Series, categorical: bool) -> None:
     """Numbers or dates stored as text would become one dummy per value."""
+    if isinstance(counts.index, pd.PeriodIndex):
+        raise OrthostatError(f"{name!r} holds periods. Convert it with .dt.to_timestamp(), or write C({name}).")
     text = counts.index.to_series().astype(str)
     if text.str.fullmatch(DATE).mean() > 0.5:
         raise OrthostatError(f"{name!r} holds dates as text. Convert it with pd.to_datetime, or write C({name}).")
@@ -95,7 +97,7 @@ def distinct(column: pd.Series) -> pd.Index:
     present = column[~is_missing(column)]
     if isinstance(column.dtype, pd.CategoricalDtype):
         return present.cat.remove_unused_categories().cat.categories
-    return pd.Index(pd.factorize(np.asarray(present.unique()), sort=True)[1])
+    return pd.Index(pd.factorize(np.asarray(present.unique()), sort=True)[1]).infer_objects()
 
 
 @dataclass(frozen=True, eq=False)

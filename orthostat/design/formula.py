@@ -139,10 +139,14 @@ def _refuse_misreadings(text: str, blank: Part) -> None:
 
 
 def _parts(text: str, blank: Part) -> list[Part]:
-    formula: Any = Formula(text, _ordering="none")
+    formula: Any = Formula(text)
     if not hasattr(formula, "lhs") or isinstance(formula.lhs, tuple):
         raise OrthostatError("The formula needs one outcome, then `~`, as in `Y ~ T | X1 + X2`.")
     sides = [formula.lhs, *(formula.rhs if isinstance(formula.rhs, tuple) else [formula.rhs])]
+    if any(len(side) and "1" not in map(str, side) for side in sides[1:]):
+        raise OrthostatError(
+            "Every class has an intercept, so the formula cannot remove it. Leave out the `0 +` or `- 1`."
+        )
     return [blank.keeping([term for term in side if str(term) != "1"]) for side in sides]
 
 

@@ -132,7 +132,8 @@ class Matrix:
         for term, column in zip(self.terms, columns):
             if count := np.count_nonzero(~np.isfinite(column)):
                 raise OrthostatError(
-                    f"{term!r} is infinite or undefined in {count:,} of {len(column):,} rows. Drop those rows, or use a "
+                    f"{term!r} is infinite or undefined in {count:,} of {len(column):,} rows. "
+                    "Drop those rows, or use a "
                     "term that is finite there, such as log1p for a log of zero."
                 )
         return columns

@@ -24,7 +24,10 @@ def _adoption(treated: Array, periods: pd.Index, name: str) -> int:
             "Every unit is treated at some time. Difference-in-differences needs units that never are."
         )
     if ((np.fmax.accumulate(treated, 1) == 1) & (treated == 0)).any():
-        raise OrthostatError(f"{name!r} switches off for some units. `did` needs a treatment that stays on.")
+        raise OrthostatError(
+            f"{name!r} switches off for some units, "
+            f"over the periods {listing(periods)} in that order. `did` needs it to stay on."
+        )
     first = (treated[group] == 1).argmax(1)
     if (treated[group, first.min() :] == 0).any():
         raise OrthostatError(
@@ -77,7 +80,7 @@ def build_panel(roles: Roles, frame: pd.DataFrame, unit: str, time: str) -> tupl
     changes = (y - y[:, [start - 1]])[complete]
     base, last = (long.iloc[position[complete, period].astype(int)] for period in (start - 1, -1))
     for name in roles.cluster:
-        if (long.groupby(unit, observed=True)[name].nunique() > 1).any():
+        if (long[name].groupby(cells[0]).nunique() > 1).any():
             raise OrthostatError(f"The cluster {name!r} changes within a unit. Clusters must hold whole units.")
     base = base.assign(**{name: last[name].array for name in roles.treatment.variables}).set_index(unit, drop=False)
     usable, lost = roles.usable(base)
@@ -88,9 +91,7 @@ def build_panel(roles: Roles, frame: pd.DataFrame, unit: str, time: str) -> tupl
     for note in notes:
         warn(f"Dropped {note}.")
     notes += filter(None, [account_for(lost, int(usable.sum()), roles.missing)])
-    encoder = Encoder(
-        roles, base[usable].assign(**{name: last[name].array[usable] for name in roles.outcome.variables})
-    )
+    encoder = Encoder(roles, base[usable])
     encoder.binary_outcome = False
     sample = encoder.encode(Source(base), usable)
     sample = replace(sample, y=changes[usable, start:].mean(1)).adding(changes=changes[usable])

@@ -34,7 +34,14 @@ def encode_population(encoder: Encoder, data: Any) -> Sample:
     if (n := len(frame)) < 10:
         raise OrthostatError(f"The population has {n} usable rows. At least 10 are needed.")
     x = encoder.features(frame)
-    encoder.controls.require_rowwise(frame, encoder.controls.finite(frame))
+    columns = encoder.modifiers.finite(frame) + (controls := encoder.controls.finite(frame))
+    encoder.controls.require_rowwise(frame, controls)
+    for j, value in encoder.constants.items():
+        if (columns[j] != value).any():
+            name = (encoder.modifiers.names + encoder.controls.names)[j]
+            raise OrthostatError(
+                f"The populations do not overlap: {name!r} is always {value:g} in the data, but not there."
+            )
     levels, count = encoder.level_codes(frame)
     sample = Sample(
         np.zeros(n), np.zeros(n, int), weight / weight.mean(), x, encoder.modifier_count, Source(frame), np.arange(n)
@@ -46,14 +53,16 @@ def pool(encoder: Encoder, sample: Sample, other: Sample) -> Sample:
     """Both sets of rows. The other's are clustered as the fit's are if they have its cluster column."""
     clusters, counts = None, ()  # type: tuple[Any, tuple[int, ...]]
     if sample.clusters is not None:
-        name, frame = next(iter(encoder.clusters)), other.source.frame
+        name, frame = next(iter(encoder.clusters.levels)), other.source.frame
         own = pd.factorize(frame[name], use_na_sentinel=False)[0] if name in frame.columns else other.position
         clusters = np.vstack([sample.clusters, own[:, None] + sample.cluster_counts])
         counts = tuple(count + own.max() + 1 for count in sample.cluster_counts)
     shared = sample.values.keys() & other.values.keys()
     return replace(
         sample,
-        **{name: np.concatenate([getattr(sample, name), getattr(other, name)]) for name in ("y", "t", "weight")},
+        y=np.append(sample.y, other.y),
+        t=np.append(sample.t, other.t),
+        weight=np.append(sample.weight, other.weight),
         x=Features(np.hstack([sample.x.values, other.x.values]), sample.x.columns),
         position=np.append(sample.position, np.full(len(other), -1)),
         clusters=clusters,

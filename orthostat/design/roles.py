@@ -136,7 +136,7 @@ class Roles:
         return list(dict.fromkeys(self.essential + self.covariates))
 
     def usable(self, frame: pd.DataFrame) -> tuple[Array, pd.Series]:
-        """One mask of the rows to use, and the rows that each column loses. Rows of zero weight do not exist."""
+        """One mask of the rows to use, and the rows lost to each column and in all. Zero weights count nowhere."""
         live = np.ones(len(frame), bool)
         for name in self.weights:
             weight = numbers(frame, name, "weight")
@@ -152,4 +152,4 @@ class Roles:
             gaps = is_missing(frame[name]) & live
             usable &= ~gaps
             lost[name] = np.count_nonzero(gaps)
-        return usable, pd.Series({**lost, None: np.count_nonzero(live & ~usable)}, dtype=int)
+        return usable, pd.Series([*lost.values(), np.count_nonzero(live & ~usable)], [*lost, ""])

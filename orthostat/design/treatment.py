@@ -19,7 +19,7 @@ CONTROL_WORDS |= {"comparison", "baseline", "controlgroup", "unexposed", "inelig
 MOST_ARMS = 30
 
 
-def _baseline(name: str, column: pd.Series, levels: pd.Index, asked: Any) -> Any:
+def _baseline(name: str, column: pd.Series, levels: pd.Index, asked: Any, keyword: str) -> Any:
     if asked is not None:
         matches = [level for level in levels if level == asked or str(level) == str(asked)]
         if not matches:
@@ -33,12 +33,23 @@ def _baseline(name: str, column: pd.Series, levels: pd.Index, asked: Any) -> Any
         if not (alphabetical and len(controls) == 1):
             if controls and levels[0] not in controls:
                 warn(
-                    f"The baseline of {name!r} is its first category, {levels[0]!r}, not {controls[0]!r}. See `baseline=`."
+                    f"The baseline of {name!r} is its first category, "
+                    f"{levels[0]!r}, not {controls[0]!r}. See `baseline=`."
                 )
             return levels[0]
     if len(controls) != 1:
-        raise OrthostatError(f"{name!r} has the values {listing(levels)}. Say which is the control with `baseline=`.")
+        cure = (
+            "Say which is the control with `baseline=`."
+            if keyword == "baseline"
+            else f"Give `{keyword}` as a dict by arm."
+        )
+        raise OrthostatError(f"{name!r} has the values {listing(levels)}. {cure}")
     return controls[0]
+
+
+def baseline_first(name: str, column: pd.Series, levels: pd.Index, asked: Any, keyword: str = "baseline") -> pd.Index:
+    first = levels.get_loc(_baseline(name, column, levels, asked, keyword))
+    return levels[[first, *(i for i in range(len(levels)) if i != first)]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +66,8 @@ class Treatment:
     def learn(cls, part: Part, frame: pd.DataFrame, baseline: Any) -> Self:
         if len(part.terms) != 1 or len(part.terms[0].factors) != 1:
             raise OrthostatError(
-                f"The treatment must be one term, not {part.label or '1'!r}. Covariates follow a bar: `Y ~ T | X1 + X2`."
+                f"The treatment must be one term, not {part.label or '1'!r}. "
+                "Covariates follow a bar: `Y ~ T | X1 + X2`."
             )
         text, declared = str(part.terms[0]), bool(re.fullmatch(r"(C|factor)\(.*\)", str(part.terms[0])))
         if declared and "," in text and part.declared_factors:
@@ -86,8 +98,7 @@ class Treatment:
             raise OrthostatError(f"{name!r} has {len(levels):,} arms, and the limit is {MOST_ARMS}. Is it a dose?")
         if pd.api.types.is_float_dtype(levels) and (levels.to_numpy() % 1 == 0).all():
             levels = levels.astype(int)
-        first = levels.get_loc(_baseline(name, column, levels, baseline))
-        return cls(name, source, matrix, levels[[first, *(i for i in range(len(levels)) if i != first)]])
+        return cls(name, source, matrix, baseline_first(name, column, levels, baseline))
 
     def encode(self, frame: pd.DataFrame) -> Array:
         values = frame[self.column] if self.matrix is None else single_column(self.matrix, frame, "treatment")

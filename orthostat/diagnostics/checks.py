@@ -115,7 +115,10 @@ def _balance(fit: Estimation) -> Check:
             "balance", worst, "ok", message + (" That is within chance." if worst > 0.1 else " Under 0.1 is good.")
         )
     gap = abs(real["weighted"].iloc[0])
-    message = f"After weighting, the arms still differ by {gap:.2f} standard deviations in {real.index[0]}; under 0.1 is good."
+    message = (
+        f"After weighting, the arms still differ by {gap:.2f} standard "
+        f"deviations in {real.index[0]}; under 0.1 is good."
+    )
     return Check("balance", worst, "fail" if gap > 0.25 else "warn", f"{message} Try a richer treatment model.")
 
 
@@ -133,7 +136,7 @@ def quick_checks(fit: Estimation) -> list[Check]:
             weakness(fit) or f"The first-stage F is {stage.strength:,.1f}. Above 10 is usable, and above 100 is strong."
         )
         checks.append(Check("instrument", stage.strength, status, message))
-    if fit.design.encoder.clusters:
+    if fit.design.encoder.clusters.levels:
         fewest = int(min(fit.design.units.min(), *fit.rows.held.cluster_counts))
         message = (
             f"The smallest arm or way of clustering has {fewest:,} clusters. With 15 or more, intervals are reliable."
@@ -181,13 +184,19 @@ def _rate(curves: list[Curve]) -> Check:
     open_curves = [curve for curve in curves if curve.errors.max() > 1e-3]
     worst = min(open_curves or curves, key=lambda curve: (not curve.misspecified, curve.exponent))
     low, high = worst.interval
-    found = f"The {worst.name} model's error falls like n^-{worst.exponent:.2f} ({low:.2f} to {high:.2f}); faster than n^-0.25 is wanted."
+    found = (
+        f"The {worst.name} model's error falls like n^-{worst.exponent:.2f} ({low:.2f} to {high:.2f}); "
+        "faster than n^-0.25 is wanted."
+    )
     if worst.misspecified:
         return Check(
             name,
             worst.exponent,
             "warn",
-            f"The {worst.name} model settles on the wrong function, so more rows will not mend it. Use a richer learner.",
+            (
+                f"The {worst.name} model settles on the wrong function, "
+                "so more rows will not mend it. Use a richer learner."
+            ),
         )
     if not open_curves or worst.exponent - 0.5 * worst.exponent_error > 0.25:
         return Check(name, worst.exponent, "ok", f"{found} This is evidence, not proof.")
@@ -224,7 +233,10 @@ def _limit(rates: Rates, others: list[Check]) -> Check:
             "unknown",
             "The nuisance models' error could not be measured, so what limits the estimate is unknown.",
         )
-    sizes = f"Sampling noise gives an error of about {rates.rmse:.3g}, and the nuisance models could add up to about {rates.remainder:.2g}."
+    sizes = (
+        f"Sampling noise gives an error of about {rates.rmse:.3g}, "
+        f"and the nuisance models could add up to about {rates.remainder:.2g}."
+    )
     if ratio > 1:
         return Check(
             "limited_by",

@@ -14,7 +14,7 @@ from orthostat.numerics.basis import Basis, Line
 from orthostat.numerics.newton import expand, gram
 from orthostat.pipeline import Estimation
 from orthostat.rows import Array, Rows, subsample
-from orthostat.targets import Aggregate, Constant, Lasso, Linear, Neural, Skeleton, Sparse, Target
+from orthostat.targets import Aggregate, Constant, Lasso, Neural, Skeleton, Sparse, Target
 from orthostat.targets.adaptive import Boosted
 from orthostat.targets.base import Blend, Expansion, Predictor, split
 
@@ -39,7 +39,7 @@ def errors(fit: Estimation) -> tuple[float, float]:
     for uncertainty, rows in zip(uncertainties(fit), split(fit.problems)):
         problem = subsample(rows.held, MOST_ROWS)
         squared = uncertainty.squared_error(problem.x)
-        if isinstance(fit.target, Linear) and (own := uncertainty.own):
+        if not uncertainty.reference and (own := uncertainty.own):
             hessian = expand(Rows(rows.held), own.expansion.basis, own.expansion.coef).full_hessian
             excess += np.vdot(hessian, own.covariance) / (2 * len(rows.held))
         else:
@@ -107,7 +107,7 @@ def _complexity(target: Target, predictor: Predictor, rows: Rows[Problem], seed:
             smallest = max(np.linalg.eigvalsh(values @ values.T / len(x))[0], 1e-6)
             capacity, formula = size * np.log(width) / smallest, "s log(d) / restricted eigenvalue"
         elif isinstance(target, Sparse):
-            capacity, formula = size * np.log(np.e * width / size), "s log(e d / s)"
+            capacity, formula = size * (1 + np.log(width / size)), "s log(e d / s)"
         return Complexity(size, capacity, formula, np.sqrt(capacity / rows.size))
     if isinstance(target, Aggregate | Skeleton) and isinstance(predictor, Blend) and predictor.classes:
         members = [_complexity(kind, member, rows, seed) for kind, member in zip(predictor.classes, predictor.members)]
@@ -142,7 +142,10 @@ def complexity(fit: Estimation) -> Complexity:
 
 
 def coverage_constant(fit: Estimation) -> float:
-    """The least of E[(T - e)^2 theta^2] / E[theta^2] over linear theta: Eq. 21. With no treatment, the loss's curvature."""
+    """The least of E[(T - e)^2 theta^2] / E[theta^2] over linear theta: Eq.
+
+    21. With no treatment, the loss's curvature.
+    """
     sample, loss = subsample(fit.rows.held, MOST_ROWS), fit.loss
     if loss.assignment:
         propensity = np.clip(sample.values["propensity"], 0, 1)

@@ -53,7 +53,10 @@ def _exact(design: Array, delta: float) -> Guarantee:
     rho = max([(d - 1) / n, *(np.unique(row, return_counts=True)[1].max() / n for row in design[1:])], default=0.0)
     log_choices = special.gammaln(n + 1) - special.gammaln(d) - special.gammaln(n - d + 2)
     chance = float(np.exp(min(log_choices + special.xlogy(n - d + 1, rho), 0)))
-    message = f"The data are fitted exactly. By Theorem 3 the chance that these are not the true coefficients is at most {chance:.2g}."
+    message = (
+        "The data are fitted exactly. By Theorem 3 the chance that these "
+        f"are not the true coefficients is at most {chance:.2g}."
+    )
     return Guarantee(3, chance <= delta, message, delta, bound=0.0, failure_probability=chance)
 
 

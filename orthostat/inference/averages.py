@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.interpolate import BSpline
+from scipy.interpolate import CubicSpline
 
 from orthostat.crossfit import one_split
 from orthostat.design.columns import Variable, distinct, is_missing, require_columns
@@ -63,7 +63,7 @@ def project(rows: Rows[Sample], score: Callable[[Sample], Scores], basis: Basis,
 
 def _projected(fit: Estimation, population: str | None, basis: Basis, index: pd.Index) -> Estimates:
     loss = fit.loss.averages
-    population = population or loss.populations[0]
+    population = loss.populations[0] if population is None else population
     require_choice("population", population, loss.populations)
     require_support(fit, population)
     return project(fit.scored, partial(loss.scores, population=population), basis, index)
@@ -103,7 +103,8 @@ def _warn_if_unadjusted(fit: Estimation, names: list[str], basis: Basis) -> None
             terms = pd.DataFrame(terms).groupby(sample.cluster).sum().to_numpy()
         if (terms.sum(0) ** 2 > 16 * (terms**2).sum(0)).any():
             warn(
-                f"{listing(outside)} predicts treatment but is not among the covariates, so these effects may be confounded."
+                f"{listing(outside)} predicts treatment but is not among the covariates, "
+                "so these effects may be confounded."
             )
 
 
@@ -148,7 +149,7 @@ def blp(fit: Estimation, terms: Any, population: str | None) -> Estimates:
     estimates = _projected(
         fit, population, basis, labelled(contrasts(fit), pd.Index(["Intercept", *names], name="term"))
     )
-    return estimates.rescale(np.kron(np.eye(len(contrasts(fit))), to_units(mean[:, 0], scale[:, 0])))
+    return estimates.combine(np.kron(np.eye(len(contrasts(fit))), to_units(mean[:, 0], scale[:, 0])), estimates.index)
 
 
 def to_units(mean: Array, scale: Array) -> Array:
@@ -167,7 +168,7 @@ def _grouping(column: pd.Series, quantiles: int) -> tuple[Callable[[pd.Series], 
         cuts = cuts[cuts < np.nanmax(values)] if cuts[0] < np.nanmax(values) else levels[[-2]].to_numpy(float)
         labels = [
             f"≤ {cuts[0]:.6g}",
-            *(f"{a:.6g} to {b:.6g}" for a, b in zip(cuts, cuts[1:], strict=False)),
+            *(f"{a:.6g} to {b:.6g}" for a, b in pairwise(cuts)),
             f"> {cuts[-1]:.6g}",
         ]
 
@@ -190,11 +191,14 @@ def gate(fit: Estimation, by: Any, quantiles: int, population: str | None) -> tu
         readers = [lambda sample, name=name: sample.source.frame[name].iloc[sample.position] for name in names]
     else:
         fit.require_memory("gate with labels")
-        given = (
-            by.reindex(whole.index) if isinstance(by, pd.Series) and not by.index.equals(whole.index) else pd.Series(by)
-        )
+        given = pd.Series(by) if np.ndim(by) == 1 else pd.Series([])
+        # A longer Series is on some other index, such as a long panel's where the rows here are units.
+        if isinstance(by, pd.Series) and len(by) <= len(whole) and not by.index.equals(whole.index):
+            given = by.reindex(whole.index) if by.index.is_unique and by.index.isin(whole.index).all() else given[:0]
         if len(given) != len(whole) or given.isna().all():
-            raise OrthostatError(f"`by` must name columns, or give a label for each of the {len(whole):,} rows.")
+            raise OrthostatError(
+                f"`by` must name columns, or give a label for each of the {len(whole):,} rows, on their index."
+            )
         names, readers = [str(given.name or "group")], [lambda sample: given.iloc[sample.position]]  # type: ignore[list-item,misc]
     groupings = [_grouping(read(held), quantiles) for read in readers]
     shape = [len(labels) for _, labels in groupings]
@@ -231,7 +235,8 @@ def gate(fit: Estimation, by: Any, quantiles: int, population: str | None) -> tu
         thin |= np.tile(spans < 2, len(pushes))
     if thin.any():
         warn(
-            f"No effect can be estimated for {listing(estimates.index[thin])}: too few rows in an arm, or one cluster only."
+            f"No effect can be estimated for {listing(estimates.index[thin])}: "
+            "too few rows in an arm, or one cluster only."
         )
     return estimates.blanked(thin), np.tile(counts[present], len(pushes))
 
@@ -250,7 +255,7 @@ def differences(fit: Estimation, groups: Estimates) -> Estimates:
 
 
 def curve(fit: Estimation, name: str, population: str | None) -> Estimates:
-    """The average effect at each value of one column, by a line and a cubic spline in its rank; by group if it has few values."""
+    """The average effect at each value of one column, by a natural cubic spline; by group if it has few values."""
     held = fit.scored.held
     require_columns(held.source.frame, [name], "`effect_curve`")
     column = held.frame[name]
@@ -258,24 +263,23 @@ def curve(fit: Estimation, name: str, population: str | None) -> Estimates:
         return gate(fit, name, 4, population)[0]
     _require_pretreatment(fit, [name], "effect_curve")
     values = numbers(held.frame, name, "column")
-    knots, places = np.unique(np.nanquantile(values, np.linspace(0, 1, 101)), return_index=True)
-    size = int(np.clip(min([len(values), *held.cluster_counts[:1]]) ** 0.18, 3, 9))
-    degree = min(3, size - 1)
-    edges = np.r_[[0] * degree, np.linspace(0, 1, size + 1 - degree), [1] * degree]
+    count = int(np.clip(min([len(values), *held.cluster_counts[:1]]) ** 0.18, 3, 9))
+    knots = np.unique(np.nanquantile(values, np.linspace(0.05, 0.95, count)))
+    knots = knots if len(knots) > 1 else np.array([np.nanmin(values), np.nanmax(values)])
+    natural = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
 
     def spline(values: Array) -> Array:
-        """A row for each spline term, a line in the value itself, and a row that marks missing values."""
-        ranks = np.interp(np.nan_to_num(values), knots, places / places[-1])
-        line = np.nan_to_num((values - knots[0]) / np.ptp(knots))
+        """A row for each knot, straight beyond the last ones, and a row that marks missing values."""
+        inside = np.clip(values, knots[0], knots[-1])
         return np.vstack(
-            [BSpline.design_matrix(ranks, edges, degree).toarray().T * ~np.isnan(values), line, np.isnan(values)]
+            [np.nan_to_num(natural(inside).T + natural(inside, 1).T * (values - inside)), np.isnan(values)]
         )
 
     def basis(sample: Sample) -> Array:
         return spline(numbers(sample.frame, name, "column"))
 
     grid = np.unique(np.nanquantile(values, np.linspace(0.025, 0.975, 39)))
-    fitted = _projected(fit, population, basis, pd.RangeIndex((size + 2) * len(contrasts(fit))))
+    fitted = _projected(fit, population, basis, pd.RangeIndex((len(knots) + 1) * len(contrasts(fit))))
     return fitted.combine(
         np.kron(np.eye(len(contrasts(fit))), spline(grid).T), labelled(contrasts(fit), pd.Index(grid, name=name))
     )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from orthostat.features import Problem
 from orthostat.inference.averages import to_units
-from orthostat.inference.estimates import Estimates, sandwich
+from orthostat.inference.estimates import Estimates, sandwich, tidy_table
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.newton import Quadratic, expand, newton, solve
 from orthostat.pipeline import Estimation
@@ -31,7 +31,13 @@ def coefficient_covariance(
         values = basis(problem.x)
         t = basis.combine(coef, values)
         influence = smoother @ (values * problem.risk.gradient(t).T[basis.output])
-        leverage = (smoother @ (values * np.sqrt(problem.risk.curvature(t)).T[basis.output])) ** 2 * sample.weight
+        noise = fit.loss.noise_weight(sample)
+        noise = (
+            np.sqrt(problem.risk.curvature(t) / sample.weight[:, None])
+            if noise is None
+            else noise[:, part : part + basis.outputs]
+        )
+        leverage = (smoother @ (values * noise.T[basis.output]) * sample.weight) ** 2
         return influence.T, leverage.T
 
     return sandwich(fit.rows, terms, basis.size, fitted)
@@ -95,7 +101,9 @@ def coefficients(fit: Estimation, outputs: Sequence[str], level: float) -> pd.Da
             own = np.flatnonzero(basis.output == output)
             convert, index = units[: len(own), : len(own)], pd.Index(["Intercept", *x.names][: len(own)], name="term")
             table = (
-                Estimates(index, centre[own], spread[0][np.ix_(own, own)], spread[1][own]).rescale(convert).tidy(level)
+                Estimates(index, centre[own], spread[0][np.ix_(own, own)], spread[1][own])
+                .combine(convert, index)
+                .tidy(level)
             )
             if not isinstance(fit.target, Linear):
                 table = table.assign(debiased=table["estimate"], estimate=convert @ coef[own])
@@ -105,3 +113,17 @@ def coefficients(fit: Estimation, outputs: Sequence[str], level: float) -> pd.Da
         if len(varying) <= 1:
             return pd.concat(varying + [table.rename({"Intercept": label}) for label, table in tables[-constants:]])
     return tables[0][1] if len(tables) == 1 else pd.concat(dict(tables), names=["contrast"])
+
+
+def with_bias(table: pd.DataFrame, corrected: pd.DataFrame) -> pd.DataFrame:
+    """A plug-in fit's own errors ignore the nuisances'. Use the orthogonal fit's, plus the distance from it."""
+    estimate, other = (frame.get("debiased", frame["estimate"]).to_numpy() for frame in (table, corrected))
+    critical = (corrected["conf_high"] - other) / corrected["std_error"]
+    widened = tidy_table(
+        table.index,
+        estimate,
+        np.hypot(corrected["std_error"], estimate - other).to_numpy(),
+        np.inf,
+        critical.to_numpy(),
+    )
+    return table.assign(**widened.drop(columns="estimate"))

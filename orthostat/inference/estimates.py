@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from orthostat.errors import OrthostatError
+from orthostat.errors import OrthostatError, listing, warn
 from orthostat.rows import Array, Rows, group_sums
 from orthostat.sample import Sample
 
@@ -21,10 +21,20 @@ POOLS, WIDE = 4096, 60
 def critical_value(level: float, df: Array | float) -> Array:
     if not isinstance(level, Real) or not 0 < level < 1:
         raise OrthostatError(f"level={level!r} must lie between 0 and 1, as 0.95 does.")
-    return special.stdtrit(df, (1 + level) / 2)
+    return special.stdtrit(np.maximum(df, 1), (1 + level) / 2)
+
+
+def satterthwaite(variances: Array, df: Array) -> Array:
+    """The degrees of freedom of sums of estimates, from a row of the parts' variances for each sum."""
+    shares = (variances + 1e-300) / (variances + 1e-300).sum(1, keepdims=True)
+    return np.minimum(1 / (shares**2 / df).sum(1), df.max())
 
 
 def tidy_table(index: pd.Index, estimate: Array, std_error: Array, df: Array | float, critical: Array) -> pd.DataFrame:
+    """An estimate that rests on one row or cluster has no standard error."""
+    if (lone := np.broadcast_to(np.less(df, 0.3), len(index))).any():
+        warn(f"No standard error can be given for {listing(index[lone])}: the estimate rests on one row or cluster.")
+    std_error, df = np.where(lone, np.nan, std_error), np.maximum(df, 1)
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = np.where((estimate == 0) & (std_error == 0), 0, np.abs(estimate) / std_error)
     columns = {"estimate": estimate, "std_error": std_error, "p_value": 2 * special.stdtr(df, -statistic)}
@@ -67,20 +77,17 @@ class Estimates:
 
     def combine(self, matrix: Array, index: pd.Index) -> Self:
         """Linear combinations, each with Satterthwaite's degrees of freedom."""
-        parts = matrix**2 * np.diag(self.covariance) + 1e-300
-        parts /= parts.sum(1, keepdims=True)
-        df = np.minimum(1 / (parts**2 / self.df).sum(1), max(self.df.max(), 1) * len(self.df))
+        df = satterthwaite(matrix**2 * np.diag(self.covariance), self.df)
         return type(self)(index, matrix @ self.estimate, matrix @ self.covariance @ matrix.T, df)
-
-    def rescale(self, matrix: Array) -> Self:
-        """The same terms in other units. An intercept, which then rests on the slopes, takes their least freedom."""
-        slopes = (matrix != 0) & ~np.eye(len(matrix), dtype=bool)
-        df = np.where(slopes.any(1), np.where(slopes, self.df, np.inf).min(1), self.df)
-        return type(self)(self.index, matrix @ self.estimate, matrix @ self.covariance @ matrix.T, df)
 
     def blanked(self, unknown: Array) -> Self:
         mask = np.where(unknown, np.nan, 1.0)
-        return replace(self, estimate=self.estimate * mask, covariance=self.covariance * np.outer(mask, mask))
+        return replace(
+            self,
+            estimate=self.estimate * mask,
+            covariance=self.covariance * np.outer(mask, mask),
+            df=np.where(unknown, 1, self.df),
+        )
 
     def adjusted_p_values(self) -> Array:
         """Romano and Wolf's step-down, on draws from the estimates' joint normal distribution."""
@@ -142,7 +149,7 @@ def sandwich(
 
 
 def _effective(leverage: Array, squares: Array) -> Array:
-    return np.maximum(leverage**2 / np.maximum(squares, 1e-300) - 1, 1)
+    return np.maximum(leverage**2 / np.maximum(squares, 1e-300) - 1, 1e-3)
 
 
 def weighted_means(rows: Rows[Sample], values: Callable[[Sample], Array], index: pd.Index) -> Estimates:

@@ -63,7 +63,7 @@ def _held_out_tests(fit: Estimation, contrast: int) -> dict[str, Row]:
     tests = {}
     for name, direction in {"calibration": forecast, "autoc": -np.log1p(-rank) - 1, "qini": rank - 0.5}.items():
         scale = direction.std()
-        if scale <= 1e-12 * np.abs(sample.values["numerator"]).mean() and name == "calibration":
+        if scale <= 1e-12 * sample.y.std() and name == "calibration":
             tests[name] = (0.0, np.nan, 1.0)
             continue
         line = on_ranks(fit, contrast, np.vstack([np.ones(len(rank)), direction / scale]), pd.RangeIndex(2))
@@ -85,8 +85,8 @@ def _tests(fit: Estimation, contrast: int) -> pd.DataFrame:
     }
     if sample.modifier_count <= min(MOST_DIRECTIONS, test.units / 3):
         joint = {"trends": test(np.array([_directions(sample, j)[0] for j in range(sample.modifier_count)]))} | joint
-    held_out = _held_out_tests(fit, contrast)
-    overall = simes([row[2] for row in (*joint.values(), held_out["calibration"])])
+    held_out = {} if fit.design.encoder.clusters.crossed else _held_out_tests(fit, contrast)
+    overall = simes([row[2] for row in [*joint.values(), *held_out.values()][: len(joint) + 1]])
     rows = {"overall": (np.nan, np.nan, overall)} | joint | {f"modifier {term}": row for term, row in each.items()}
     table = pd.DataFrame(rows, ["statistic", "df", "p_value"]).T
     table = pd.concat([table, pd.DataFrame(held_out, ["estimate", "std_error", "p_value"]).T])

@@ -46,7 +46,7 @@ class FirstStage:
         critical_value(level, 1)
         k, mean = self.count, self.means.estimate
         bound = k * special.fdtri(k, self.means.df.min(), level)
-        # The statistic equals the bound where det(bound V(effect) - m(effect) m(effect)') is zero: a quadratic eigenproblem.
+        # The statistic equals the bound where det(bound V(effect) - m(effect) m(effect)') is zero: an eigenproblem.
         scale = np.sqrt(np.diag(self.means.covariance) + mean**2) + 1e-300
         unit = np.exp(np.mean(np.log(scale[:k] / scale[k:])))
         scale[:k] = unit * scale[k:]
@@ -66,7 +66,7 @@ def first_stage(fit: Estimation) -> FirstStage:
     loss = fit.loss
     if not isinstance(loss, Instrumented):
         raise OrthostatError("This fit has no instrument. Pass `instrument=` to `cate`.")
-    index = pd.RangeIndex(2 * len(fit.design.roles.instruments))
+    index = pd.RangeIndex(2 * fit.design.encoder.instruments.count)
     return fit.once(
         "first stage", lambda: FirstStage(weighted_means(fit.rows, lambda s: np.hstack(loss.first_stages(s)), index))
     )
@@ -77,8 +77,12 @@ def weakness(fit: Estimation) -> str:
     if not isinstance(fit.loss, Instrumented) or (stage := first_stage(fit)).strength >= WEAK:
         return ""
     if stage.identifies():
-        return f"The instrument is weak (first-stage F = {stage.strength:.1f}), so the average's interval is the Anderson-Rubin set."
+        return (
+            f"The instrument is weak (first-stage F = {stage.strength:.1f}), "
+            "so the average's interval is the Anderson-Rubin set."
+        )
     return (
-        f"The effect is not identified: the instrument barely moves the treatment (first-stage F = {stage.strength:.1f}), "
+        "The effect is not identified: the instrument barely moves the "
+        f"treatment (first-stage F = {stage.strength:.1f}), "
         "and the Anderson-Rubin set is unbounded."
     )

@@ -8,7 +8,7 @@ import numpy as np
 from orthostat.errors import OrthostatError
 from orthostat.features import Features
 from orthostat.inference.coefficients import coefficient_covariance
-from orthostat.inference.estimates import gaussian_draws, joint_level
+from orthostat.inference.estimates import gaussian_draws, joint_level, satterthwaite
 from orthostat.pipeline import Estimation
 from orthostat.rows import Array, blockwise, subsample
 from orthostat.targets import Auto, Linear
@@ -16,22 +16,29 @@ from orthostat.targets.adaptive import Boosted
 from orthostat.targets.base import Expansion, Predictor, parts, split
 
 
+def _edge_doubt(expansion: Expansion, x: Features) -> Array:
+    doubt = np.zeros((expansion.basis.outputs, len(x)))
+    for piece, rows in zip(expansion.basis.all_pieces, expansion.basis.slices):
+        doubt[piece.output] += expansion.coef[rows.start] ** 2 * piece.doubt(x)
+    return doubt
+
+
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """The mean squared error of an expansion: the sandwich for its noise, plus the bias that its prior expects."""
+    """The mean squared error of an expansion: the sandwich for its noise, plus the bias that its prior expects,
+    plus `edge_share` of the doubt over where its rules' edges lie."""
 
     expansion: Expansion
     covariance: Array
-    df: float
+    df: Array
+    edge_share: float
 
     def __call__(self, x: Features) -> Array:
-        basis, coef = self.expansion.basis, self.expansion.coef
-        values, squared = basis(x), np.zeros((basis.outputs, len(x)))
+        basis = self.expansion.basis
+        values, squared = basis(x), self.edge_share * _edge_doubt(self.expansion, x)
         for output in range(basis.outputs):
             own = basis.output == output
-            squared[output] = np.einsum("in,in->n", self.covariance[np.ix_(own, own)] @ values[own], values[own])
-        for piece, rows in zip(basis.all_pieces, basis.slices):
-            squared[piece.output] += coef[rows.start] ** 2 * piece.doubt(x)
+            squared[output] += np.einsum("in,in->n", self.covariance[np.ix_(own, own)] @ values[own], values[own])
         return np.maximum(squared.T, 0)
 
 
@@ -42,7 +49,12 @@ def _spread(fit: Estimation, part: int, predictor: Predictor) -> Spread | None:
     basis, response = expansion.basis, expansion.response
     fitted = basis.size if isinstance(fit.target, Linear) else round(expansion.dimension)
     covariance, df = coefficient_covariance(fit, part, basis, expansion.coef, response.smoother, fitted)
-    return Spread(expansion, covariance + response.bias, float(df[0]))
+    # Other pieces make up for much of an edge's doubt. What is left is about the error of a few more parameters.
+    rows = split(fit.problems)[part]
+    problem = subsample(rows.held, 5000)
+    t, doubt = expansion(problem.x), _edge_doubt(expansion, problem.x).mean()
+    one_parameter = problem.risk.dispersion(t) / (problem.risk.curvature(t).mean() * rows.size + 1e-300)
+    return Spread(expansion, covariance + response.bias, df, min(1, 3 * one_parameter / (doubt + 1e-300)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,18 +76,25 @@ class Uncertainty:
 
     @cached_property
     def reference(self) -> tuple[Predictor, Spread] | None:
-        if isinstance(self.fit.target, Linear):
+        fit = self.fit.corrected
+        if isinstance(fit.target, Linear) and fit is self.fit:
             return None
-        if isinstance(self.fit.target, Auto) and self.own:
+        if isinstance(fit.target, Auto) and self.own and fit is self.fit:
             return self.own.expansion, self.own
-        default = Auto().fit(split(self.fit.problems)[self.part], self.fit.seed)
-        spread = _spread(self.fit, self.part, default)
+        default = Auto().fit(split(fit.problems)[self.part], fit.seed)
+        spread = _spread(fit, self.part, default)
         assert spread is not None
         return default, spread
 
-    @property
-    def df(self) -> float:
-        return min(spread.df for spread in (self.own, self.reference and self.reference[1]) if spread)
+    def df(self, x: Features) -> Array:
+        """A linear fit at a rare level rests on few rows. A shrunken fit leans on all of them."""
+        if self.reference or not self.own:
+            return np.full(
+                len(x), min(spread.df[0] for spread in (self.own, self.reference and self.reference[1]) if spread)
+            )
+        own = self.own
+        blocks = blockwise(lambda x: satterthwaite(own.expansion.basis(x).T ** 2 * np.diag(own.covariance), own.df), x)
+        return np.concatenate(list(blocks))
 
     def squared_error(self, x: Features) -> Array:
         own, reference = self.own, self.reference

@@ -62,7 +62,7 @@ def measure(rows: Rows[Sample], assignment: Assignment) -> Overlap:
 
 def overlap(fit: Estimation) -> Overlap | None:
     assignment = fit.loss.assignment
-    return assignment and fit.once("overlap", lambda: measure(fit.rows, assignment))
+    return fit.once("overlap", lambda: measure(fit.rows, assignment)) if assignment else None
 
 
 def leading_population(fit: Estimation) -> str:

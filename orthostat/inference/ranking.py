@@ -37,7 +37,7 @@ def require_modifiers(fit: Estimation, method: str) -> None:
 
 
 def ranked(fit: Estimation) -> Sample:
-    """All but the first fifth of the rows, with their scores, `forecast` and `rank` (0 to 1, within their fifth)."""
+    """All but the first fifth of the rows, with their `forecast` and `rank` (0 to 1, within their fifth)."""
 
     def compute() -> Sample:
         sample, problem, population = fit.scored.held, fit.problems.held, leading_population(fit)
@@ -60,10 +60,7 @@ def ranked(fit: Estimation) -> Sample:
                 mass = (sample.weight * (member[:, j] + 1e-9))[order]
                 rank[order, j] = (np.cumsum(mass) - mass / 2) / mass.sum()
                 forecast[rows, j] = column - np.average(column, weights=(sample.weight * (member[:, j] + 1e-9))[rows])
-        columns = {"numerator": scores.numerator, "denominator": scores.denominator, "riesz": scores.riesz}
-        return replace(sample.adding(forecast=forecast, rank=rank, member=member, **columns), absorbed=False)[
-            labels > 0
-        ]
+        return sample.adding(forecast=forecast, rank=rank, member=member, denominator=scores.denominator)[labels > 0]
 
     return fit.once("ranked", compute)
 
@@ -72,7 +69,10 @@ def on_ranks(fit: Estimation, contrast: int, values: Array, index: pd.Index) -> 
     """Project one contrast's held-out scores on functions of the rank or forecast, given a row each."""
 
     def score(sample: Sample) -> Scores:
-        return Scores(*(sample.values[name][:, [contrast]] for name in ("numerator", "denominator", "riesz")))
+        scores, own = fit.loss.averages.scores(sample, leading_population(fit)), [contrast]
+        return Scores(
+            scores.numerator[:, own], scores.denominator[:, own], scores.riesz[:, own], exposure=scores.exposure
+        )
 
     return project(Rows(ranked(fit).adding(basis=values.T)), score, lambda sample: sample.values["basis"].T, index)
 
@@ -83,6 +83,7 @@ def _stacked(fit: Estimation, tables: list[pd.DataFrame]) -> pd.DataFrame:
 
 def _groups(fit: Estimation, count: int, method: str) -> list[Array]:
     require_modifiers(fit, method)
+    fit.design.encoder.clusters.require_uncrossed(method)
     require_count("groups", count, 2)
     if count > len(ranked(fit)) / 8:
         raise OrthostatError(f"groups={count} is too many for {len(ranked(fit)):,} held-out rows.")

@@ -12,7 +12,7 @@ from orthostat.design.population import encode_population, pool
 from orthostat.errors import OrthostatError
 from orthostat.inference.averages import contrasts, ones, project
 from orthostat.inference.estimates import Estimates
-from orthostat.inference.overlap import Overlap, measure
+from orthostat.inference.overlap import UNSUPPORTED, Overlap, measure
 from orthostat.losses.assignment import Assignment
 from orthostat.losses.base import Scores
 from orthostat.losses.effects import DoublyRobust
@@ -35,9 +35,15 @@ def transported(fit: Estimation, data: Any) -> Estimates:
     loss, sample = fit.loss.averages, fit.scored.held
     if not isinstance(loss, DoublyRobust):
         raise OrthostatError(
-            "An average for another population needs a treatment with arms, and no instrument or fixed effects."
+            "An average for another population needs a treatment with arms, and no instrument or panel."
         )
     other, scores = encode_population(fit.design.encoder, data), loss.scores(sample, "all")
+    if not loss.assignment.known:
+        lacking = (fit.crossfit.predict("propensity", other) < loss.assignment.floor).any(1)
+        if (share := np.average(lacking, weights=other.weight)) > UNSUPPORTED:
+            raise OrthostatError(
+                f"The arms do not overlap for {share:.0%} of that population. Restrict it to where they do."
+            )
     means, zeros = fit.crossfit.predict("outcome", other), np.zeros((len(other), scores.riesz.shape[1]))
     study = sample.adding(effect=0 * scores.riesz, correction=scores.riesz * scores.residual, riesz=scores.riesz)
     pooled = pool(

@@ -18,13 +18,15 @@ FLOOR = 0.02
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """`needs` lists the arms whose propensity is inverted; by default, all."""
+    """`needs` lists the arms whose propensity is inverted; by default, all. If `direct`, the weights come
+    from a learned representer and not from the propensity."""
 
     labels: list[str]
     shares: Array
     known: bool = False
     arm: Getter = attrgetter("t")
     needs: tuple[int, ...] | None = None
+    direct: bool = False
 
     @property
     def nuisance(self) -> Nuisance:
@@ -37,13 +39,18 @@ class Assignment:
     def floor(self) -> Array:
         return FLOOR * self.shares * (not self.known)
 
+    def _raw(self, sample: Sample) -> Array:
+        if self.direct:
+            return 1 / np.maximum(sample.values["representer"], 1)
+        return np.clip(sample.values["propensity"], 0, 1)
+
     def propensity(self, sample: Sample) -> Array:
         """Safe to divide by."""
-        return np.clip(sample.values["propensity"], self.floor, 1)
+        return np.maximum(self._raw(sample), self.floor)
 
     def ratio(self, sample: Sample, population: str) -> Array:
         """For each arm, the weight that makes its rows stand for the population."""
-        raw = np.clip(sample.values["propensity"], 0, 1)
+        raw = self._raw(sample)
         density = {"all": 1.0, "treated": 1 - raw[:, :1], "untreated": raw[:, :1]}[population]
         return density / self.propensity(sample)
 
@@ -51,7 +58,7 @@ class Assignment:
         arm = self.arm(sample)
         treated, control = np.equal.outer(arm, np.arange(1, len(self.shares))) * 1.0, (arm == 0)[:, None] * 1.0
         residual = (y - means[np.arange(len(y)), arm])[:, None]
-        effect, raw = means[:, 1:] - means[:, :1], np.clip(sample.values["propensity"], 0, 1)
+        effect, raw = means[:, 1:] - means[:, :1], self._raw(sample)
         if population == "overlap":
             share = raw[:, 1:] / np.maximum(raw[:, 1:] + raw[:, :1], 1e-12)
             surprise = treated - (treated + control) * share

@@ -63,6 +63,7 @@ class Loss(ABC):
     stages = 1
     constants = 0
     doubly_robust = False
+    orthogonal = True
     assignment: "Assignment | None" = None
     nuisances: Sequence[Nuisance] = ()
 
@@ -96,6 +97,10 @@ class Loss(ABC):
 
     def scores(self, sample: Sample, population: str) -> Scores:
         raise OrthostatError(f"The {self.title} loss gives no average effects. Use `tidy()` or `predict()`.")
+
+    def noise_weight(self, sample: Sample) -> Array | None:
+        """The weight of each row's noise in the gradient, where the loss's curvature does not tell it."""
+        return None
 
     def precision(self, sample: Sample) -> Array:
         """Weights, which depend on the modifiers alone, that favour the rows with less noisy scores."""

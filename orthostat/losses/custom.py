@@ -36,6 +36,9 @@ class Custom(Loss):
         if written.debiased and any(mean.by_arm for mean in self.means.values()):
             self.assignment, self.populations = assignment_of(design), ("all",)
             self.nuisances.append(self.assignment.nuisance)
+        self.known = [name for name, mean in self.means.items() if mean == Mean("t") and design.arms == 2]
+        if design.roles.propensity is not None and not (self.known or self.assignment):
+            raise OrthostatError("This loss has no nuisance that `propensity` could stand for. Leave it out.")
         self.template: WrittenRisk | None = None
 
     def _data(self, sample: Sample) -> dict[str, Array]:
@@ -73,7 +76,7 @@ class Custom(Loss):
         zeros, weight = np.zeros((len(sample), len(self.written.outputs))), sample.weight[:, None]
         risk = WrittenRisk(zeros, weight, loss=self.written, data=self._data(sample), nuisances=nuisances)
         self.template = self.template or risk.calibrated()[:1]
-        return replace(risk, steps=self.template.steps, shape=self.template.shape)
+        return replace(risk, steps=self.template.steps, centre=self.template.centre, shape=self.template.shape)
 
     def _mixed_derivative(self, sample: Sample, nuisance: Nuisance, column: int) -> Array:
         values = sample.values[nuisance.name]
@@ -92,6 +95,10 @@ class Custom(Loss):
         return {f"correction for {n.name}" + (f"[{j}]" if n.arm else ""): (n, j) for n, j in columns}
 
     def prepare(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
+        if "propensity" in rows.held.values:
+            rows = rows.map(
+                lambda sample: sample.adding(**dict.fromkeys(self.known, sample.values["propensity"][:, 1:]))
+            )
         rows = crossfit(rows, *self.nuisances)
         self._plain(rows.held)
         if not self.written.debiased:
@@ -121,6 +128,12 @@ class Custom(Loss):
                 residual = residual * (sample.t == column) / self.assignment.propensity(sample)[:, column]
             linear += sample.values[name] * (sample.weight * residual)[:, None]
         return replace(risk, linear=linear)
+
+    def noise_weight(self, sample: Sample) -> Array | None:
+        if not self.assignment:
+            return None
+        own = np.take_along_axis(self.assignment.propensity(sample), sample.t[:, None], 1)
+        return np.tile(1 / own, len(self.outputs))
 
     @property
     def naive(self) -> Loss | None:

@@ -51,7 +51,7 @@ class Derivative(Loss):
     doubly_robust = True
 
     def __init__(self, design: Design, corrected: bool = True) -> None:
-        self.design, self.corrected = design, corrected
+        self.design, self.orthogonal = design, corrected
         self.title = "Riesz" if corrected else "plug-in (not orthogonal)"
         self.step = step = 0.15 * design.rows.held.t.std()
         self.nuisances = [dose_response(design, lambda sample: [sample.t + step, sample.t - step]), MEAN_DOSE]
@@ -85,7 +85,7 @@ class Derivative(Loss):
             sample.values["representer"].T[:, :, None],
         )
         residual = sample.y[:, None] - own
-        numerator = (above - below) / (2 * self.step) + self.corrected * riesz * residual
+        numerator = (above - below) / (2 * self.step) + self.orthogonal * riesz * residual
         return Scores(numerator, np.ones_like(riesz), riesz, moment, residual)
 
     def risk(self, sample: Sample) -> Risk:
@@ -93,11 +93,11 @@ class Derivative(Loss):
 
     @property
     def averages(self) -> Loss:
-        return self if self.corrected else Derivative(self.design)
+        return self if self.orthogonal else Derivative(self.design)
 
     @property
     def naive(self) -> Loss | None:
-        return Derivative(self.design, corrected=False) if self.corrected else None
+        return Derivative(self.design, corrected=False) if self.orthogonal else None
 
 
 class DoseGrid(Loss):

@@ -1,5 +1,6 @@
 """Losses for the effect of a treatment that is as good as random given the covariates."""
 
+from dataclasses import replace
 from operator import attrgetter
 
 import numpy as np
@@ -60,6 +61,9 @@ class DoublyRobust(Loss):
     def risk(self, sample: Sample) -> Risk:
         return Risk(self.scores(sample, "all").numerator, sample.weight[:, None] * self.precision(sample))
 
+    def noise_weight(self, sample: Sample) -> Array:
+        return self.scores(sample, "all").riesz * self.precision(sample)
+
     def baseline(self, sample: Sample) -> Array:
         means = sample.values["outcome"]
         return sample.y - self.outcome.own(means, sample)[:, 0] + means @ self.assignment.shares
@@ -73,6 +77,7 @@ class Plugin(Loss):
     """(f(1,x) - f(0,x) - theta)^2. Errors in f pass straight into theta."""
 
     title = "plug-in (not orthogonal)"
+    orthogonal = False
     estimand = DoublyRobust.estimand
     assumption = UNCONFOUNDED
 
@@ -102,12 +107,9 @@ class Riesz(DoublyRobust):
                 Risk(zeros, weight * np.equal.outer(sample.t, arms), linear=zeros - 2 * weight), sample.x
             )
 
-        self.nuisances = [self.outcome, Nuisance("representer", "treatment", problem=problem)]
-
-    def prepare(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
-        # The scores and checks speak in propensities, so the weight is stored as its reciprocal.
-        rows = crossfit(rows, *self.nuisances)
-        return rows.map(lambda sample: sample.adding(propensity=1 / np.maximum(sample.values["representer"], 1)))
+        # An ordinary propensity is fitted too, but only to judge overlap, of which the weight's own loss is blind.
+        self.nuisances = [*self.nuisances, Nuisance("representer", "treatment", problem=problem)]
+        self.assignment = replace(self.assignment, direct=True)
 
 
 class Residual(Loss):

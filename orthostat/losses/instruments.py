@@ -75,8 +75,9 @@ class Compliers(Instrumented):
     assignment: Assignment
 
     def __init__(self, design: Design) -> None:
-        ((name, values),) = design.encoder.instrument_values.items()
-        held = design.rows.held
+        instrument, held = design.encoder.instruments.arms, design.rows.held
+        assert instrument is not None and instrument.arms is not None
+        name, values = instrument.name, instrument.arms
 
         def arm(sample: Sample) -> Array:
             return sample.values["instruments"][:, 0]
@@ -108,7 +109,10 @@ class Compliers(Instrumented):
 class PartiallyLinear(Instrumented):
     """Any instruments for one treatment: two-stage least squares on the residuals."""
 
-    estimand = "the effect of one more unit of treatment among units with the same modifiers, weighted by how far the instrument moves them"
+    estimand = (
+        "the effect of one more unit of treatment among units with the same modifiers, "
+        "weighted by how far the instrument moves them"
+    )
 
     def __init__(self, design: Design) -> None:
         if design.arms > 2:
@@ -117,7 +121,7 @@ class PartiallyLinear(Instrumented):
             raise OrthostatError(
                 "With `instrument`, `propensity` is the instrument's, and needs both it and the treatment binary."
             )
-        binary = LOGISTIC if design.encoder.binary_instrument else SQUARE
+        binary = LOGISTIC if design.encoder.instruments.arms else SQUARE
         self.nuisances = [
             outcome_mean(design),
             Nuisance("mean treatment", "treatment", attrgetter("t"), LOGISTIC if design.arms else SQUARE),
@@ -127,7 +131,8 @@ class PartiallyLinear(Instrumented):
         if design.roles.absorb:
             if design.encoder.modifier_count:
                 raise OrthostatError(
-                    "With both `instrument` and `absorb`, only the average is identified here. Write `Y ~ T | 1 | controls`."
+                    "With both `instrument` and `absorb`, only the average is identified here. "
+                    "Write `Y ~ T | 1 | controls`."
                 )
             self.nuisances = [replace(nuisance, shape=SQUARE) for nuisance in self.nuisances]
 

@@ -33,7 +33,8 @@ class FixedEffects(Loss):
     populations = ("all", "overlap")
     assumption = "treatment is as good as random given the covariates and the fixed effects, in every period"
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, flexible: bool) -> None:
+        self.flexible = flexible
         if design.arms > 2:
             raise OrthostatError("`absorb` needs a binary or a continuous treatment. Compare two arms at a time.")
         held, self.absorbed = design.rows.held, listing(design.roles.absorb)
@@ -52,7 +53,7 @@ class FixedEffects(Loss):
     def risk(self, sample: Sample) -> Risk:
         # Demeaning mixes in other rows' effects. A first fit of the effect takes them out again.
         levels, (outcome, treatment) = levels_of(sample), self._residuals(sample)
-        basis = series(sample.modifiers, rich=True)
+        basis = series(sample.modifiers, self.flexible)
         first = within_slopes(levels, basis * treatment, outcome, sample.weight) @ basis
         within = levels.within(treatment)
         response = levels.within(outcome - first * treatment) + first * within
@@ -89,6 +90,9 @@ class Differences(Loss):
         scores = self.assignment.scores(sample, sample.y, np.tile(sample.values["outcome"], 2), "treated")
         # The treated rows' residuals hold their effect.
         return replace(scores, lever=scores.denominator)
+
+    def noise_weight(self, sample: Sample) -> Array:
+        return self.scores(sample, "treated").riesz
 
     def risk(self, sample: Sample) -> Risk:
         scores, weight = self.scores(sample, "treated"), sample.weight[:, None] / self.assignment.shares[1]

@@ -67,7 +67,6 @@ class Reweighted(Regression):
     the population is the unseen rows; otherwise it is all rows. Without `corrected`, only the weights are used.
     """
 
-    doubly_robust = True
     assignment: Assignment
 
     def __init__(self, design: Design, p: float, shifted: bool, corrected: bool = True) -> None:
@@ -77,7 +76,8 @@ class Reweighted(Regression):
         labels = ["the data", "the population"] if shifted else ["outcome seen", "outcome missing"]
         self.assignment = Assignment(labels, shares, arm=_unseen, needs=(0,))
         self.populations = ("treated" if shifted else "all",)
-        self.title = f"doubly robust {self.title}"
+        self.doubly_robust = p == 2
+        self.title = f"{'doubly robust' if p == 2 else 'debiased'} {self.title}"
         self.estimand += ", in the given population" if shifted else ", among all rows"
         self.assumption = (
             "given the covariates, the outcome has the same distribution where it is seen and where it is not"
@@ -91,6 +91,9 @@ class Reweighted(Regression):
         weight = sample.weight[:, None] / (self.assignment.shares[1] if self.shifted else 1)
         ratio = self.assignment.ratio(sample, self.populations[0])[:, :1] * _seen(sample)[:, None]
         return weight * (_unseen(sample)[:, None] if self.shifted else 1), weight * ratio
+
+    def noise_weight(self, sample: Sample) -> Array:
+        return self._weights(sample)[1] / sample.weight[:, None]
 
     def _weighted(self, sample: Sample) -> Problem:
         return sample.problem(Risk(sample.y[:, None], self._weights(sample)[1], self.shape))

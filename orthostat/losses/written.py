@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
-from orthostat.errors import OrthostatError, require_count
+from orthostat.errors import OrthostatError, listing, require_count
 from orthostat.risk import Risk, Square
 from orthostat.rows import Array
 
@@ -62,25 +63,34 @@ class Unknown(Square):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WrittenRisk(Risk):
-    """`response` only sets the number of outputs. `steps` are for numerical derivatives, one per output."""
+    """`response` only sets the number of outputs. `steps` are for numerical derivatives, one per output,
+    and `centre` is near the best constant."""
 
     loss: PointwiseLoss
     data: dict[str, Array]
     nuisances: dict[str, Array]
     steps: tuple[float, ...] = ()
+    centre: tuple[float, ...] = ()
 
     @property
     def separable(self) -> bool:
         return False
 
     def start(self) -> Array:
-        return np.zeros(self.outputs)
+        return np.array(self.centre)
 
     def _call(self, name: str, t: Array, shape: tuple[int, ...]) -> Array:
-        with np.errstate(all="ignore"):
-            result = np.asarray(
-                getattr(self.loss, name)(t[:, 0] if self.outputs == 1 else t.T, self.data, self.nuisances), float
-            )
+        try:
+            with np.errstate(all="ignore"):
+                result = np.asarray(
+                    getattr(self.loss, name)(t[:, 0] if self.outputs == 1 else t.T, self.data, self.nuisances), float
+                )
+        except (KeyError, TypeError) as error:
+            raise OrthostatError(
+                f"The loss's {name} failed with {error!r}. It is called as {name}(theta, data, nuisances), where data "
+                f"has {listing(self.data)} (list others in `columns=`) and "
+                f"nuisances has {listing(self.nuisances) or 'nothing'}."
+            ) from error
         expected = (len(t),) if self.outputs == 1 else (*shape, len(t))
         if result.shape != expected:
             raise OrthostatError(
@@ -103,7 +113,7 @@ class WrittenRisk(Risk):
         bend = self._call("hessian", t, (k, k)) if self.loss.hessian else self._differences(self._slope, t)
         if count := (~np.isfinite(bend)).any((1, 2)).sum():
             raise OrthostatError(
-                f"The loss is not finite, or not smooth, in {count:,} rows near theta = {t.mean(0).round(3)}."
+                f"The risk has no minimum, or is not finite, in {count:,} rows near theta = {t.mean(0).round(3)}."
             )
         return bend
 
@@ -123,29 +133,48 @@ class WrittenRisk(Risk):
         real = np.flatnonzero(values.sum(0) >= 1e-5 * values.sum())[::-1]
         return (vectors * np.sqrt(np.maximum(values, 0))[:, None, :]).transpose(2, 0, 1)[real] / steps
 
+    def _line_minimum(self, t: Array, move: Array) -> float:
+        def total(length: float) -> float:
+            return float(np.nan_to_num(self.weight[:, 0] @ self._raw(t + length * move), nan=np.inf))
+
+        with np.errstate(all="ignore"):
+            found = minimize_scalar(total, bracket=(0, 1), tol=1e-3)
+        return float(found.x) if abs(found.x) < 1e15 else 0.0
+
+    def _step(self, t: Array, name: str, move: Array) -> float:
+        """The shortest step over which the loss's curvature stands well clear of rounding."""
+        middle = self._raw(t)
+        for step in 4.0 ** np.arange(-20, 26):
+            above, below = self._raw(t + step * move), self._raw(t - step * move)
+            if np.abs(above + below - 2 * middle).mean() > 1e-7 * (np.abs(above) + np.abs(below)).mean():
+                return step
+        raise OrthostatError(
+            f"The risk has no minimum: the loss has no curvature in {name!r}. For a linear loss use `policy`."
+        )
+
     def calibrated(self) -> Self:
-        """Check the loss, find steps on its own scale, and see whether it is quadratic."""
-        zero = np.zeros(self.response.shape)
-        centre = self._raw(zero)
-        if count := (~np.isfinite(centre)).sum():
-            raise OrthostatError(f"The loss is not finite in {count:,} of {len(centre):,} rows at theta = 0.")
-        steps = []
-        for name, move in zip(self.loss.outputs, np.eye(self.outputs)):
-            for step in 4.0 ** np.arange(-20, 26):
-                above, below = self._raw(zero + step * move), self._raw(zero - step * move)
-                if np.abs(above + below - 2 * centre).mean() > 1e-7 * (np.abs(above) + np.abs(below)).mean():
-                    break
-            else:
-                raise OrthostatError(
-                    f"The risk has no minimum: the loss has no curvature in {name!r}. For a linear loss use `policy`."
-                )
-            steps.append(step)
-        risk = replace(self, steps=tuple(steps), shape=Unknown())
-        near, far = risk._bend(zero), risk._bend(zero + 300 * np.array(steps))
-        curvatures = np.linalg.eigvalsh(np.concatenate([near, far]) * np.outer(steps, steps))
+        """Check the loss near its best constant, find steps on its own scale, and see whether it is quadratic."""
+        t, moves = np.zeros(self.response.shape), np.eye(self.outputs)
+        if count := (~np.isfinite(self._raw(t))).sum():
+            raise OrthostatError(f"The loss is not finite in {count:,} of {len(t):,} rows at theta = 0.")
+        for move in moves:
+            t = t + self._line_minimum(t, move) * move
+        steps = np.array([self._step(t, name, move) for name, move in zip(self.loss.outputs, moves)])
+        risk = replace(self, steps=tuple(steps), centre=tuple(t[0]), shape=Unknown())
+        bend, coarser = risk._bend(t), replace(risk, steps=tuple(8 * steps))._bend(t)
+        curvatures = np.linalg.eigvalsh(bend * np.outer(steps, steps))
         if -np.minimum(curvatures, 0).sum() > 1e-4 * np.abs(curvatures).sum():
             raise OrthostatError("The risk may have no minimum: the loss is not convex in theta in every row.")
-        if np.abs(near - far).sum() > 1e-6 * np.abs(near).sum():
+        if np.abs(bend - coarser).sum() > 0.5 * np.abs(bend).sum():
+            raise OrthostatError(
+                "The risk has a kink, or no minimum. The loss must be smooth in theta, so round off any corner."
+            )
+        spread = np.sqrt((risk._slope(t) ** 2).mean(0)) / np.einsum("nkk->k", bend) * len(t)
+        with np.errstate(all="ignore"):
+            slopes = [
+                risk._slope(t + sign * 3 * spread) - risk._slope(t) - bend @ (sign * 3 * spread) for sign in (1, -1)
+            ]
+        if not np.abs(slopes).sum() <= 1e-5 * np.abs(bend @ spread).sum():
             return risk
         # Differences of a quadratic are exact at any step, and a long one has less rounding.
-        return replace(risk, shape=Square(), steps=tuple(1000 * step for step in steps))
+        return replace(risk, shape=Square(), steps=tuple(1000 * steps))

@@ -278,4 +278,4 @@ def rules(
         search.prune()
     # Runners-up let the average hedge against what the search passed over.
     hedges = [rule for output in pools if thorough for rule in search.proposals(output, 2, least=-5)[0]]
-    return [piece for piece in search.pieces if isinstance(piece, Rule)] + hedges
+    return [*(piece for piece in search.pieces if isinstance(piece, Rule)), *hedges]

@@ -59,7 +59,7 @@ class Likelihood:
     quadratic: Quadratic
     noise: Noise
     exposure: Array | None = None
-    inflation: Array | None = None
+    inflation: Array | float = 1.0
 
     @classmethod
     def over(cls, rows: Rows[Problem], basis: Basis, coef: Array, noise: Noise) -> Self:
@@ -100,7 +100,7 @@ class Likelihood:
     ) -> Posterior:
         """The posterior of all slopes, or of `columns` with the others at zero."""
         own = slice(None) if columns is None else columns
-        inflation = 1.0 if self.inflation is None else self.inflation[own]
+        inflation = np.broadcast_to(self.inflation, len(self.target))[own]
         return shrink(self.precision[own][:, own], self.target[own], pieces, variances, inflation, sweeps)
 
 
@@ -120,7 +120,9 @@ class Settled:
 
     @property
     def inflation(self) -> Array:
-        return np.append(np.ones(self.basis.outputs), self.likelihood.inflation)
+        return np.append(
+            np.ones(self.basis.outputs), np.broadcast_to(self.likelihood.inflation, len(self.posterior.mean))
+        )
 
     @cached_property
     def strength(self) -> Array:
@@ -158,7 +160,7 @@ def settle(problem: Problem, basis: Basis, start: Array | Settled) -> Settled:
         likelihood = Likelihood(
             quadratic, noise, exposure, _inflation(basis, squares, risk.gradient_variance(t), hessian)
         )
-        posterior = likelihood.shrink(basis.pieces, variances, sweeps=2 + np.isnan(variances).any())
+        posterior = likelihood.shrink(basis.pieces, variances, sweeps=3 if np.isnan(variances).any() else 2)
         step = quadratic.complete(posterior.mean) - coef
         ray, bend, length = Ray(risk, t, basis.combine(step, values)), step @ hessian @ step, 1.0
         if not risk.shape.quadratic:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import linalg
@@ -28,7 +28,7 @@ def solve(matrix: Array, right: Array) -> Array:
 
 def gram(basis: Basis, values: Array, root: Array) -> Array:
     weighted = (values * (part.T if basis.outputs == 1 else part.T[basis.output]) for part in root)
-    return sum(rows @ rows.T for rows in weighted)
+    return reduce(np.add, (rows @ rows.T for rows in weighted))
 
 
 def descent(basis: Basis, values: Array, gradient: Array) -> Array:

@@ -81,7 +81,7 @@ def _pairs(problem: Problem, t: Array, strength: Array, output: int, noise: floa
     promise = np.zeros(x.width)
     if len(pool) < 2:
         return [], promise
-    factors = np.zeros((2, len(pool), len(x)), np.float32)
+    factors: Array = np.zeros((2, len(pool), len(x)), np.float32)
     for i, j in enumerate(pool):
         table = _factors(x.columns[j])[:2]
         factors[: len(table), i] = table.take(x.code(j), 1)
@@ -110,7 +110,10 @@ def _pairs(problem: Problem, t: Array, strength: Array, output: int, noise: floa
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """Pieces worth fitting. By output, `strength` has each variable's squared z, and `curvature` their sum beyond lines."""
+    """Pieces worth fitting.
+
+    By output, `strength` has each variable's squared z, and `curvature` their sum beyond lines.
+    """
 
     pieces: list[Piece]
     strength: Array

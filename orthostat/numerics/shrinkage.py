@@ -25,9 +25,10 @@ SCALE_PRIOR = _normalized(SCALES**-0.4)
 # How a piece's own scale is spread around its kind's.
 SPREAD = _normalized((1.0 + np.abs(np.subtract.outer(range(len(SCALES)), range(len(SCALES))))) ** -3.3)
 # The share of a kind's pieces that are present. Terms were named because they might matter, so lines lean dense.
+# Rules have already paid for their search. Any other kind is most likely absent.
 SHARES = np.array([0, 0.02, 0.1, 0.3, 0.6, 0.95])
-LINE_SHARES = _normalized(SHARES**1.6 + 0.005)
-OTHER_SHARES = np.append(0.65, _normalized(SHARES[1:] ** 0.3) * 0.35)
+SHARE_PRIORS = {"line": _normalized(SHARES**1.6 + 0.005), "rule": _normalized(SHARES**0.3 + 0.5 * (SHARES == 0))}
+USUAL_SHARES = _normalized(SHARES**0.3 + 12 * (SHARES == 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +73,7 @@ class Hierarchy:
         self.members = np.eye(len(kinds))[:, self.kind]
         self.odds = np.array([piece.odds for piece in pieces])
         self.share = np.minimum(self.odds[:, None] * SHARES, 0.95)[:, :, None]
-        self.prior = (
-            np.array([LINE_SHARES if name == "line" else OTHER_SHARES for name, _ in kinds])[:, :, None] * SCALE_PRIOR
-        )
+        self.prior = np.array([SHARE_PRIORS.get(name, USUAL_SHARES) for name, _ in kinds])[:, :, None] * SCALE_PRIOR
 
     def update(self, log_ratio: Array) -> tuple[Array, float]:
         """From each piece's evidence for each scale against absence: its chance of each, and the joint evidence."""

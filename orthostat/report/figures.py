@@ -21,7 +21,7 @@ from orthostat.rows import Array
 # Okabe and Ito's palette.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 LINES, MARKERS, GREY = ("-", "--", "-.", ":"), "osD^vP", "#666666"
-STYLE = {
+STYLE: Any = {
     "font.size": 9.5,
     "font.family": "sans-serif",
     "text.parse_math": False,
@@ -52,7 +52,7 @@ Drawing = Callable[[Axes], None]
 def _styled() -> Iterator[None]:
     with mpl.rc_context(STYLE), warnings.catch_warnings():
         # The browser draws the text, in fonts of its own.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
         yield
 
 

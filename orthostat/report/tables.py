@@ -13,6 +13,7 @@ from orthostat.report.numbers import number
 
 EXACT = "b:.17g* \n (se:.17g)"
 NOTE = "Standard errors in parentheses. * p < 0.1, ** p < 0.05, *** p < 0.01."
+DEFAULTS: dict[str, Any] = {"coef_fmt": EXACT, "model_stats": ["N"], "notes": NOTE}
 
 
 def _rounded(cell: Any) -> Any:
@@ -33,9 +34,9 @@ class ComparisonTable:
         if not fits:
             raise OrthostatError("`table` needs at least one fit.")
         try:
-            self._table = maketables.ETable(fits, **{"coef_fmt": EXACT, "model_stats": ["N"], "notes": NOTE} | options)
-        except TypeError as error:
-            raise OrthostatError(f"`table` cannot lay these out. {str(error).splitlines()[0]}") from None
+            self._table: Any = maketables.ETable(fits, **DEFAULTS | options)
+        except (TypeError, ValueError, AssertionError) as error:
+            raise OrthostatError(f"`table` cannot lay these out. {str(error).partition(chr(10))[0]}") from None
         self.frame = self._table.df = self._table.df if "coef_fmt" in options else self._table.df.map(_rounded)
 
     def as_latex(self) -> str:

@@ -21,7 +21,7 @@ from orthostat.errors import OrthostatError
 from orthostat.features import Features
 from orthostat.files import replacing
 from orthostat.inference.averages import contrasts
-from orthostat.inference.coefficients import coefficients
+from orthostat.inference.coefficients import coefficients, with_bias
 from orthostat.inference.comparison import compare
 from orthostat.inference.estimates import critical_value, tidy_table
 from orthostat.inference.intervals import uncertainties
@@ -51,8 +51,12 @@ ELSEWHERE = {
         "heterogeneity",
         "sensitivity",
         "effect_curve",
+        "ranking_curve",
+        "splits",
+        "anderson_rubin",
+        "first_stage_f",
     ),
-    "`policy`": ("value", "rules"),
+    "`policy`": ("value", "rules", "budget_curve", "probabilities"),
     "`did`": ("placebo", "by_period"),
 }
 
@@ -112,7 +116,8 @@ class Result:
         last, split = fit.crossfit.folds - 1, fit.settings.scheme == "split"
 
         def table(sample: Sample) -> pd.DataFrame:
-            sample, columns = own_rows(sample), {}
+            sample = own_rows(sample)
+            columns: dict[str, Array] = {}
             for name in names:
                 values = np.where((split & (fold_of(sample) != last))[:, None], np.nan, sample.values[name])
                 keys = arms if values.shape[1] == len(arms) else range(values.shape[1])
@@ -172,11 +177,13 @@ class Result:
         critical_value(level, 1)
         (x, usable, index), tables = self._modifiers(new), []
         for part in uncertainties(self._fit):
-            critical = critical_value(part.joint_level(x, level) if joint and len(x) else level, part.df)
+            df = np.ones(len(index))
+            df[usable] = part.df(x)
+            critical = critical_value(part.joint_level(x, level) if joint and len(x) else level, df)
             for column in np.dstack([part.predictor(x), np.sqrt(part.squared_error(x))]).transpose(1, 2, 0):
                 filled = np.full((2, len(index)), np.nan)
                 filled[:, usable] = column
-                tables.append(tidy_table(index, filled[0], filled[1], part.df, critical))
+                tables.append(tidy_table(index, filled[0], filled[1], df, critical))
         return tables[0] if len(tables) == 1 else pd.concat(tables, keys=contrasts(self._fit), names=["contrast"])
 
     @on_cores
@@ -186,7 +193,8 @@ class Result:
         For the Lasso and sparse classes, `estimate` keeps its zeros and the inference is for the `debiased` column.
         """
         fit = self._fit if self._fit.target.parametric else replace(self._fit, target=Linear(), _memory={})
-        return self._fit.once(("tidy", level), lambda: coefficients(fit, contrasts(fit), level)).copy()
+        table = self._fit.once(("tidy", level), lambda: coefficients(fit, contrasts(fit), level)).copy()
+        return table if fit.loss.orthogonal else with_bias(table, coefficients(fit.corrected, contrasts(fit), level))
 
     @property
     def class_weights(self) -> pd.DataFrame:
@@ -197,7 +205,10 @@ class Result:
 
     @on_cores
     def importance(self) -> pd.Series:
-        """How much of the fit each modifier moves, as a standard deviation in the fit's units. At most 30 are listed."""
+        """How much of the fit each modifier moves, as a standard deviation in the fit's units.
+
+        At most 30 are listed.
+        """
         return self._fit.once("importance", lambda: importance(self._fit)).copy()
 
     @on_cores

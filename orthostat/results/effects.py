@@ -22,7 +22,8 @@ from orthostat.results.base import Result, on_cores
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EffectResult(Result):
-    """What `cate` returns. Where a method takes a `population`, it defaults to everyone, or under `did` to the treated."""
+    """What `cate` returns. Where a method takes a `population`, it defaults to everyone, or under `did` to the
+    treated."""
 
     _quantity = "effect"
 
@@ -42,6 +43,16 @@ class EffectResult(Result):
             table = table.assign(p_value=stage.p_value(0), conf_low=ends.min(), conf_high=ends.max())
         return table
 
+    def _population(self, population: str | None) -> str:
+        population = leading_population(self._fit) if population is None else population
+        require_choice("population", population, self._fit.loss.averages.populations)
+        return population
+
+    def predict_interval(self, new: Any = None, joint: bool = False, level: float = 0.95) -> pd.DataFrame:
+        """The tidy table of `predict`. See `Result.predict_interval`."""
+        self._caution()
+        return super().predict_interval(new, joint, level)
+
     def _caution(self) -> None:
         if reason := weakness(self._fit):
             warn(f"{reason} These intervals assume a strong instrument, and may be too narrow.")
@@ -52,14 +63,16 @@ class EffectResult(Result):
 
         For the Lasso and sparse classes, `estimate` keeps its zeros and the inference is for the `debiased` column.
         """
-        if not self._fit.target.parametric:
+        # With fixed effects a linear fit is the projection, whose errors allow for the demeaning.
+        if not self._fit.target.parametric or (self._fit.design.roles.absorb and self._fit.target.name == "linear"):
             return self.blp(level=level)
         self._caution()
         return super().tidy(level)
 
     @on_cores
     def blp(self, terms: Any = None, population: str | None = None, level: float = 0.95) -> pd.DataFrame:
-        """The best linear projection of the effect on the modifiers, or on `terms`: a list, or text such as `"age + C(g)"`."""
+        """The best linear projection of the effect on the modifiers, or on `terms`: a list, or text such as
+        `"age + C(g)"`."""
         self._caution()
         return averages.blp(self._fit, terms, population).tidy(level)
 
@@ -76,7 +89,8 @@ class EffectResult(Result):
         """The average effect in each group, with Romano-Wolf adjusted p-values.
 
         Args:
-            by: A column, a list of columns, or a label for each row. A number with over 10 values is cut into `quantiles`.
+            by: A column, a list of columns, or a label for each row. A number with over 10 values is cut into
+                `quantiles`.
             population: Whom to average over within each group.
             level: The intervals' level.
             quantiles: How many ranges a number is cut into.
@@ -99,13 +113,15 @@ class EffectResult(Result):
 
     @on_cores
     def sorted_effects(self, groups: int = 5, level: float = 0.95, *, difference: bool = False) -> pd.DataFrame:
-        """Held-out average effects by group of predicted effect, lowest first; or the `difference` of highest and lowest."""
+        """Held-out average effects by group of predicted effect, lowest first; or the `difference` of highest
+        and lowest."""
         self._caution()
         return ranking.sorted_effects(self._fit, groups, level, difference)
 
     @on_cores
     def who_benefits(self, groups: int = 5, level: float = 0.95) -> pd.DataFrame:
-        """Covariate means in the groups of highest (`most`) and lowest (`least`) predicted effect, and their difference.
+        """Covariate means in the groups of highest (`most`) and lowest (`least`) predicted effect, and their
+        difference.
 
         The groups differ by construction. They mean something only if `heterogeneity()` finds that effects do.
         """
@@ -118,7 +134,8 @@ class EffectResult(Result):
 
     @on_cores
     def ranking_curve(self, kind: str = "toc", level: float = 0.95) -> pd.DataFrame:
-        """The held-out `"toc"` curve (the effect in the top share, less the average) or `"qini"` curve (that times the share)."""
+        """The held-out `"toc"` curve (the effect in the top share, less the average) or `"qini"` curve (that
+        times the share)."""
         require_choice("kind", kind, ("toc", "qini"))
         return ranking.ranking_curve(self._fit, kind, level)
 
@@ -141,14 +158,12 @@ class EffectResult(Result):
             population: By default, the one that the summary leads with.
             level: Of each one-sided confidence limit.
         """
-        return sensitivity(
-            self._fit, benchmark, outcome_share, treatment_share, population or leading_population(self._fit), level
-        )
+        return sensitivity(self._fit, benchmark, outcome_share, treatment_share, self._population(population), level)
 
     @on_cores
     def splits(self, population: str | None = None) -> pd.DataFrame:
         """The average effect from each repeat's nuisances alone."""
-        self.ate(population := population or leading_population(self._fit))
+        self.ate(population := self._population(population))
         return averages.by_split(self._fit, population)
 
     @property
@@ -201,7 +216,10 @@ class DidResult(EffectResult):
                 "parallel_trends", p_value, "unknown", "There is no earlier period in which to compare trends."
             )
         elif p_value < 0.05:
-            message = f"The groups were already drifting apart before adoption ({p_phrase(p_value)}). Add covariates that explain it, or choose closer controls."
+            message = (
+                f"The groups were already drifting apart before adoption ({p_phrase(p_value)}). "
+                "Add covariates that explain it, or choose closer controls."
+            )
             check = Check("parallel_trends", p_value, "fail" if p_value < 0.001 else "warn", message)
         else:
             check = Check(

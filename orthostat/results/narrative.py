@@ -21,8 +21,14 @@ from orthostat.targets.base import parts
 
 MOST_TERMS = 40
 FOSTER = "Foster and Syrgkanis (2023), Orthogonal Statistical Learning, Annals of Statistics 51(3)."
-HANCHI = "El Hanchi and Erdogdu (2023), Optimal Excess Risk Bounds for Empirical Risk Minimization on p-Norm Linear Regression, NeurIPS."
-DML = "Chernozhukov et al. (2018), Double/Debiased Machine Learning for Treatment and Structural Parameters, Econometrics Journal 21(1)."
+HANCHI = (
+    "El Hanchi and Erdogdu (2023), Optimal Excess Risk Bounds for Empirical "
+    "Risk Minimization on p-Norm Linear Regression, NeurIPS."
+)
+DML = (
+    "Chernozhukov et al. (2018), Double/Debiased Machine Learning for Treatment "
+    "and Structural Parameters, Econometrics Journal 21(1)."
+)
 LEARNERS = {
     "auto": "an average of linear, series, kernel and rule models with boosted trees",
     "linear": "linear or logistic regression",
@@ -30,7 +36,7 @@ LEARNERS = {
 
 
 def error_type(fit: Estimation) -> str:
-    clusters = [f"{name} ({len(levels):,})" for name, levels in fit.design.encoder.clusters.items()]
+    clusters = [f"{name} ({len(levels):,})" for name, levels in fit.design.encoder.clusters.levels.items()]
     return f"clustered by {' and '.join(clusters)}" if clusters else "heteroskedasticity-robust"
 
 
@@ -132,8 +138,10 @@ class Teller:
             return Section("The fitted class", [])
         notes = "; ".join(dict.fromkeys(part.note for part in parts(fit.predictor) if part.note))
         blocks.append(f"The {fit.target.name} class{f' ({notes})' if notes else ''} estimates {fit.loss.estimand}.")
-        if len(weights := self.result.class_weights) > 1:
-            blocks.append(Table("Class weights", weights.round(2).T.rename_axis(columns=None)))
+        weights = self.result.class_weights
+        for name, column in weights.items() if len(weights) > 1 else ():
+            shares = ", ".join(f"{kind} {share:.0%}" for kind, share in column.sort_values(ascending=False).items())
+            blocks.append(f"Class weights{f' for {name}' * (weights.shape[1] > 1)}: {shares}.")
         spreads = self.result.importance()
         if len(leading := spreads[spreads > 0.1 * spreads.max()].head(8)) and not fit.target.parametric:
             listed = ", ".join(f"{term} ({number(spread)})" for term, spread in leading.items())
@@ -153,7 +161,9 @@ class Teller:
         blocks += self.figures(
             {
                 "overlap": "Estimated probabilities by group; overlap is good where the histograms share their range.",
-                "balance": "Differences between the arms in each covariate; the grey band marks 0.1 standard deviations.",
+                "balance": (
+                    "Differences between the arms in each covariate; the grey band marks 0.1 standard deviations."
+                ),
             }
         )
         if learned(fit):
@@ -168,8 +178,12 @@ class Teller:
         blocks += self.figures(
             {
                 "error_budget": "The error budget sets sampling noise beside what nuisance errors could add.",
-                "learning_curves": "Learning curves, with pointwise 95% bars, should fall faster than the dotted lines.",
-                "rate_map": "In the shaded region (the bar is a 90% interval), estimating the nuisances costs nothing in rate.",
+                "learning_curves": (
+                    "Learning curves, with pointwise 95% bars, should fall faster than the dotted lines."
+                ),
+                "rate_map": (
+                    "In the shaded region (the bar is a 90% interval), estimating the nuisances costs nothing in rate."
+                ),
                 "orthogonality": "An orthogonal loss hardly reacts to small shifts in the nuisances.",
             }
         )
@@ -197,7 +211,10 @@ class Teller:
             )
             how += f", averaging predictions over {fit.settings.repeats} random splits" * (fit.settings.repeats > 1)
             kinds = {LEARNERS.get(learner.name, learner.name) for learner in learners.values()}
-            text += f" The {' and '.join(roles)} model{'s were' if len(roles) > 1 else ' was'} {how} (Chernozhukov et al. 2018), using {' and '.join(sorted(kinds))}."
+            text += (
+                f" The {' and '.join(roles)} model{'s were' if len(roles) > 1 else ' was'} {how} "
+                f"(Chernozhukov et al. 2018), using {' and '.join(sorted(kinds))}."
+            )
         text += f"{extra} Standard errors are {error_type(fit)}. We used orthostat {version('orthostat')}."
         sources = [FOSTER, *[DML] * bool(learners), *[HANCHI] * isinstance(fit.loss, Regression)]
         packages = ", ".join(
@@ -219,10 +236,6 @@ class Teller:
         sections = sections | {"checks": self.checks(), "rates": self.rates(), "methods": self.methods(method)}
         checks = self.result.diagnostics(refit=self.full).drop("limited_by", errors="ignore")
         alerts = list(checks["message"][checks["status"] == "fail"])
-        if "not orthogonal" in self.fit.loss.title:
-            alerts.append(
-                "This loss is not orthogonal: the fitted function's intervals ignore the nuisance models' error."
-            )
         filled = {name: section for name, section in sections.items() if section.blocks}
         return Document(self.result._title, answer, self.facts() | facts, filled, alerts)
 
@@ -230,6 +243,11 @@ class Teller:
 def coefficient_note(fit: Estimation) -> str:
     if fit.target.name in ("lasso", "sparse"):
         return "Standard errors, p-values and intervals are for the debiased coefficients."
+    if fit.target.parametric and fit.design.roles.instruments:
+        return (
+            "Units are weighted by the square of the instrument's strength. "
+            "For the compliers' own projection, see blp()."
+        )
     return "" if fit.target.parametric else "The best linear approximation, whatever the fitted class."
 
 
@@ -241,13 +259,15 @@ def fitted_function(teller: Teller) -> Document:
     table = blocks[0].frame if blocks and isinstance(blocks[0], Table) else None
     if table is not None and isinstance(fit.loss, Entry) and (rival := contrasts(fit)[1]) in table.index:
         answer = [
-            f"Entry by {teller.named(rival)} changes the payoff of {teller.outcome} from entry by {with_interval(table.loc[rival])}, in log odds."
+            f"Entry by {teller.named(rival)} changes the payoff of {teller.outcome} "
+            f"from entry by {with_interval(table.loc[rival])}, in log odds."
         ]
     elif table is not None and len(slopes := table[table.index.get_level_values(-1) != "Intercept"]):
         row = slopes.iloc[(slopes["estimate"].abs() / (slopes["std_error"] + 1e-300)).argmax()]
         row = row.copy().replace({row["estimate"]: row.get("debiased", row["estimate"])})
         answer.append(
-            f"Its clearest term is {teller.named(label(row.name))}: one more unit goes with a change of {with_interval(row)}."
+            f"Its clearest term is {teller.named(label(row.name))}: "
+            f"one more unit goes with a change of {with_interval(row)}."
         )
     caption = "The fit along each leading term, with the others at their medians. Intervals are pointwise, at 95%."
     blocks += teller.attempt(lambda: teller.figures({"effect": caption}))

@@ -1,5 +1,6 @@
 """Which numbers go into each kind of figure."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -50,6 +51,10 @@ class Plots:
 
     def drawings(self, kind: str, *arguments: Any, **options: Any) -> Drawings:
         require_choice("kind", kind, KINDS)
+        try:
+            inspect.signature(getattr(self, kind)).bind(*arguments, **options)
+        except TypeError as error:
+            raise OrthostatError(f"The {kind!r} plot {error}.") from None
         if drawings := getattr(self, kind)(*arguments, **options):
             return drawings
         raise OrthostatError(f"This fit has nothing to show for kind={kind!r}.")

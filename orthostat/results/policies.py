@@ -21,7 +21,10 @@ from orthostat.rules.policy import Policy
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PolicyResult(Result):
-    """What `policy` returns. Gains are per unit and net of cost; with `maximize=False` a gain is a fall in the outcome."""
+    """What `policy` returns.
+
+    Gains are per unit and net of cost; with `maximize=False` a gain is a fall in the outcome.
+    """
 
     _policy: Policy
     _quantity = "effect"
@@ -89,7 +92,8 @@ class PolicyResult(Result):
 
     @on_cores
     def value(self, rule: Any = None, level: float = 0.95) -> pd.DataFrame:
-        """The gain per unit over giving everyone the baseline, over giving everyone each other arm, and over the observed assignment.
+        """The gain per unit over giving everyone the baseline, over giving everyone each other arm, and over the
+        observed assignment.
 
         By default it is the held-out gain of this way of learning a rule. A `rule` of your own is a function of the
         data, a column name, an arm for each row, or one arm for all; for two arms, True means treat. Its interval

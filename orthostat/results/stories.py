@@ -79,7 +79,8 @@ def _averages(teller: Teller, leading: str) -> Section:
         pieces = [f"{number(low)} to {number(high)}" for low, high in result.anderson_rubin().to_numpy()]
         found = " and ".join(pieces) or "empty, which suggests that the instruments disagree"
         blocks.append(
-            f"The first-stage F is {result.first_stage_f:,.1f}. The 95% Anderson-Rubin set, valid however weak the instrument, is {found}."
+            f"The first-stage F is {result.first_stage_f:,.1f}. The 95% Anderson-Rubin set, "
+            f"valid however weak the instrument, is {found}."
         )
     if fit.settings.repeats > 1 and leading in supported:
         spread = result.splits().agg(["min", "median", "max", "std"]).T
@@ -111,7 +112,10 @@ def _tests(teller: Teller) -> list[Block]:
         else "The data do not show that the effect differs between units"
     )
     caveat = "" if p_value < 0.05 else " The patterns below may be noise."
-    note = "The overall test combines trends, the strongest modifier and calibration. Calibration, AUTOC and Qini are held-out and one-sided."
+    note = (
+        "The overall test combines trends, the strongest modifier and calibration. "
+        "Calibration, AUTOC and Qini are held-out and one-sided."
+    )
     blocks: list[Block] = [
         f"{found} ({p_phrase(p_value)}).{caveat}",
         teller.table("Tests of a constant effect", tests, note),
@@ -136,9 +140,13 @@ def _tests(teller: Teller) -> list[Block]:
 
 
 def _heterogeneity(teller: Teller, population: str) -> Section:
-    fit, result, blocks = teller.fit, teller.result, []  # type: ignore[var-annotated]
+    fit, result = teller.fit, teller.result
+    blocks: list[Block] = []
     if fit.design.encoder.modifier_count and not weakness(fit) and not lack_of_support(fit, population):
-        caption = f"The average effect along each leading modifier, {WHOM[population]}. Bands and intervals are joint within each panel, at 95%."
+        caption = (
+            f"The average effect along each leading modifier, {WHOM[population]}. "
+            "Bands and intervals are joint within each panel, at 95%."
+        )
         blocks += teller.attempt(lambda: teller.figures({"effect": caption}))
         title = "Coefficients" if fit.target.parametric else "Best linear projection"
         if teller.full or type(fit.rows) is Rows or fit.target.parametric:
@@ -160,8 +168,10 @@ def _sensitivity(teller: Teller) -> list[Block]:
     table = teller.result.sensitivity()
     first = table.iloc[0]
     text = (
-        f"To move {'the first' if len(table) > 1 else 'the'} estimate to zero, an unobserved confounder would have to explain {first['robustness_value']:.1%} of the "
-        f"remaining variance of both the outcome and the treatment weights; {first['robustness_value_ci']:.1%} would make it insignificant."
+        f"To move {'the first' if len(table) > 1 else 'the'} estimate to zero, "
+        f"an unobserved confounder would have to explain {first['robustness_value']:.1%} of the "
+        "remaining variance of both the outcome and the treatment weights; "
+        f"{first['robustness_value_ci']:.1%} would make it insignificant."
     )
     columns = ["estimate", "bound_low", "bound_high", "conf_low", "conf_high", "robustness_value"]
     note = "For a worst-case confounder that explains 3% of each. Confidence limits are one-sided."
@@ -199,12 +209,16 @@ def policy(teller: Teller) -> Document:
     result = teller.result
     learner, value = result._policy, result.value()
     goal, first = learner.goal, value.iloc[0]
-    direction = f"{'higher' if goal.maximize else 'lower'} {teller.outcome} is better ({'maximize' if goal.maximize else 'minimize'})"
+    direction = (
+        f"{'higher' if goal.maximize else 'lower'} {teller.outcome} is "
+        f"better ({'maximize' if goal.maximize else 'minimize'})"
+    )
     treated = np.average(
         1 - learner.probabilities(learner.learned, learner.sample)[:, 0], weights=learner.sample.weight
     )
     answer = [
-        f"On held-out rows, the rule {'raises' if goal.maximize else 'lowers'} {teller.outcome} by {with_interval(first)} per unit, net of cost, "
+        f"On held-out rows, the rule {'raises' if goal.maximize else 'lowers'} "
+        f"{teller.outcome} by {with_interval(first)} per unit, net of cost, "
         f"against giving everyone {learner.actions[0]}. It gives another arm to {treated:.0%} of units."
     ]
     if not (value["conf_low"].iloc[:-1] > 0).all():
@@ -220,10 +234,15 @@ def policy(teller: Teller) -> Document:
     blocks += teller.figures(
         {
             "tree": "The rule.",
-            "budget": "The held-out gain from treating units in order of their fitted effect, with a pointwise 95% band.",
+            "budget": (
+                "The held-out gain from treating units in order of their fitted effect, with a pointwise 95% band."
+            ),
         }
     )
     facts = {"Direction": direction, "Rule": learner.learned.note, "Loss": LOSSES[goal.loss], "Cost": str(goal.cost)}
     facts |= {} if goal.budget is None else {"Budget": f"at most {goal.budget:.0%} treated"}
-    method = f" We then chose {learner.learned.note}, to maximize {LOSSES[goal.loss]}, and valued it on held-out doubly robust scores."
+    method = (
+        f" We then chose {learner.learned.note}, to maximize {LOSSES[goal.loss]}, "
+        "and valued it on held-out doubly robust scores."
+    )
     return teller.document(answer, {"estimates": Section("The rule and its value", blocks)}, method, **facts)

@@ -12,7 +12,7 @@ import pandas as pd
 from orthostat.design.columns import require_columns
 from orthostat.design.matrix import factor_levels
 from orthostat.design.roles import numbers
-from orthostat.errors import OrthostatError, require_choice, require_count
+from orthostat.errors import OrthostatError, require_choice, require_count, warn
 from orthostat.inference.estimates import Estimates, sandwich
 from orthostat.losses.doses import DoseGrid
 from orthostat.parallel import LIGHT_ROWS, each
@@ -79,11 +79,12 @@ class Goal:
 
 @dataclass(frozen=True, eq=False)
 class Learned:
-    """A rule, and the fitted effects behind it, if it used any."""
+    """A rule, and the fitted effects behind it, if it used any. It is `priced` if the budget held it back."""
 
     rule: Rule
     note: str
     effects: Predictor | None
+    priced: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +119,8 @@ class Policy:
         """The modifiers as a rule sees them: a factor has an indicator for every level. Unusable entries are NaN."""
         matrix = self.fit.design.encoder.modifiers
         columns, part = matrix.columns(frame)[0], matrix.part
-        inputs, factors = {}, set()
+        inputs: dict[Input, Array] = {}
+        factors = set()
         for term in part.terms:
             if (
                 len(term.factors) == 1
@@ -193,9 +195,11 @@ class Policy:
             return float((weight * rule.probabilities(x)[:, 1:]).sum())
 
         rule = solve(0.0)
-        if goal.budget is not None and treated(rule) > goal.budget + 1e-12:
+        priced = goal.budget is not None and treated(rule) > goal.budget + 1e-12
+        if priced and goal.budget is not None:
             # Raise the price of treating until the rule fits the budget, halving the range of its rank each time.
-            prices = np.sort(np.append(0, rewards.max(1)[rewards.max(1) > 0]))
+            levels = np.unique(np.append(0, rewards.max(1).clip(0)))
+            prices = np.append(0, (levels[1:] + levels[:-1]) / 2)
             low, high = 0, len(prices) - 1
             rule = (
                 ScoreRule(np.full(rewards.shape[1], -1e3), np.zeros((len(x), rewards.shape[1])))
@@ -210,11 +214,25 @@ class Policy:
                     low = middle
                 if low >= high:
                     break
-        return Learned(rule, note, effects)
+        return Learned(rule, note, effects, priced)
 
     @cached_property
     def learned(self) -> Learned:
         return self._learn(self.sample, self.fit.predictor if self.goal.loss == "auto" else None)
+
+    def caution(self) -> None:
+        """Learn the rule, and warn of what its value would not show."""
+        sample, budget, loss = self.sample, self.goal.budget, self.fit.loss
+        treated = np.average(1 - self.probabilities(self.learned, sample)[:, 0], weights=sample.weight)
+        if budget and treated < budget / 2 and self.learned.priced:
+            warn(
+                f"The rule treats {treated:.0%} of units, though the budget allows {budget:.0%}: the next group worth "
+                "treating is too large, and the rule does not split it at random. Allow more depth or modifiers."
+            )
+        if isinstance(loss, DoseGrid):
+            distances = np.abs(loss.doses - sample.values["mean treatment"]) / sample.values["spread"]
+            if (share := (distances > 4).any(1).mean()) > 0.1:
+                warn(f"For {share:.0%} of rows some dose is far from any that they could have had. Narrow `doses`.")
 
     def probabilities(self, learned: Learned, sample: Sample) -> Array:
         if self.goal.rule == "unrestricted" and learned.effects:

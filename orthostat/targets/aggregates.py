@@ -168,8 +168,8 @@ def resolve(choice: Any, keyword: str = "target") -> Target:
     if choice == "forest":
         from sklearn.ensemble import RandomForestRegressor
 
-        return Estimator(RandomForestRegressor(min_samples_leaf=10, max_features=1.0, max_samples=0.5))
-    return NAMED[choice]()  # type: ignore[abstract]
+        return Estimator(RandomForestRegressor(min_samples_leaf=10, max_features=0.7))
+    return NAMED[choice]()
 
 
 def _resolve_all(members: Sequence[Any]) -> tuple[Target, ...]:

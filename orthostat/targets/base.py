@@ -56,7 +56,7 @@ class Expansion(Predictor):
     @property
     def dimension(self) -> float:
         """Degrees of freedom used."""
-        return np.count_nonzero(self.coef) if self.shrunk is None else self.basis.outputs + self.shrunk
+        return float(np.count_nonzero(self.coef)) if self.shrunk is None else self.basis.outputs + self.shrunk
 
     @cached_property
     def response(self) -> Response:

@@ -102,7 +102,7 @@ class Kernel(Target):
             pull, values = vectors.T @ (quadratic.target / np.sqrt(norm)), np.maximum(values, 0)
 
             def excess(log_penalty: float) -> float:
-                return float(np.linalg.norm(pull / (values + np.exp(log_penalty))) - self.norm_bound)
+                return float(np.linalg.norm(pull / (values + np.exp(log_penalty)))) - (self.norm_bound or 0)
 
             low = np.log(values.max() * 1e-12)
             return np.exp(brentq(excess, low, low + 120) if excess(low) > 0 else low) * norm

@@ -44,13 +44,14 @@ def _response(likelihood: Likelihood, members: list[Member], mean: Array) -> Res
     """Split a mixture's posterior covariance into the part that noise explains and the rest, which is bias."""
     inverse, spread = np.zeros((2, len(mean), len(mean)))
     for weight, columns, posterior in members:
-        inverse[np.ix_(columns, columns)] += weight * covariance(
-            likelihood.precision[np.ix_(columns, columns)], posterior.variances
-        )
-        gap = -mean
+        block, gap = np.ix_(columns, columns), -mean
+        own = covariance(likelihood.precision[block], posterior.variances)
+        inverse[block] += weight * own
         gap[columns] += posterior.mean
         spread += weight * np.outer(gap, gap)
-        spread[columns, columns] += weight * posterior.scale_doubt
+        # When one coefficient's scale moves it, those that overlap with it give way.
+        moves = own / np.diag(own)
+        spread[block] += weight * (moves * posterior.scale_doubt) @ moves.T
     smoother = inverse @ likelihood.weigh(np.eye(len(mean)))
     bias = inverse + spread - smoother @ likelihood.score_covariance @ smoother.T
     return Response(likelihood.quadratic.smoother(smoother), likelihood.quadratic.lift(bias))
@@ -66,13 +67,14 @@ def average(fit: Settled, classes: Sequence[tuple[str, tuple[str, ...], float]])
     """Refit each class on its own kinds of piece, and weigh the classes by prior times evidence."""
     pieces, likelihood = fit.basis.pieces, fit.likelihood
     kind_of = np.repeat([piece.kind for piece in pieces], [len(piece.spectrum) for piece in pieces])
-    # A class whose own pieces were not proposed is the same as an earlier one, and is counted with it.
+    # A class whose own pieces were not proposed is the same as an earlier one, and is counted with it, unless
+    # that is the constant.
     names: dict[tuple[str, ...], str] = {}
     priors: dict[tuple[str, ...], float] = {}
     for name, kinds, prior in classes:
         present = tuple(kind for kind in kinds if kind in kind_of)
         names.setdefault(present, name)
-        priors[present] = priors.get(present, 0) + prior
+        priors[present] = priors.get(present, 0) + (prior if present or not kinds else 0)
     columns = [np.flatnonzero(np.isin(kind_of, kinds)) for kinds in names]
     posteriors = [
         likelihood.shrink([piece for piece in pieces if piece.kind in kinds], fit.posterior.variances[own], own)

@@ -1,0 +1,27 @@
+site_name: orthostat
+theme: readthedocs
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+nav:
+  - index.md
+  - formulas.md
+  - classes.md
+  - inference.md
+  - policies.md
+  - losses.md
+  - reports.md
+  - command-line.md
+  - scale.md
+  - methods.md
+  - benchmarks.md
+  - limits.md
+  - peers.md
+  - api.md

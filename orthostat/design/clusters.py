@@ -1,0 +1,71 @@
+"""Which clusters there are, and which way of clustering the folds should follow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from orthostat.design.columns import distinct
+from orthostat.design.roles import Roles
+from orthostat.errors import OrthostatError
+from orthostat.rows import Array
+
+FEWEST_DEFAULT_CLUSTERS = 20
+
+
+def between_share(values: Array, codes: Array) -> float:
+    """The share of the variance that lies between groups, beyond what chance would put there."""
+    sizes, centred = np.bincount(codes), values - values.mean()
+    within = centred @ centred - (np.bincount(codes, centred) ** 2 / np.maximum(sizes, 1)).sum()
+    spare = len(values) - np.count_nonzero(sizes)
+    return 1 - within / spare / values.var(ddof=1) if spare and values.std() else 0.0
+
+
+class Clusters:
+    """`levels` has each way's clusters, the folds' way first.
+
+    Held-out rows are new only if whatever is constant within a cluster is new too. So folds follow the way within
+    which the treatment, or else a modifier, is constant. If both ways have such a modifier they are `crossed`.
+    """
+
+    def __init__(self, roles: Roles, frame: pd.DataFrame, known: Sequence[pd.Index], rows: int) -> None:
+        levels = dict(zip(roles.cluster, known or [distinct(frame[name]) for name in roles.cluster]))
+        if roles.absorb and not levels:
+            finest = max((distinct(frame[name]).rename(name) for name in roles.absorb), key=len)
+            levels = {str(finest.name): finest} if len(finest) >= FEWEST_DEFAULT_CLUSTERS else {}
+        for name, values in levels.items():
+            if len(values) < 4:
+                raise OrthostatError(f"{name!r} has {len(values)} clusters. Standard errors need at least 4.")
+        self.levels = {name: values for name, values in levels.items() if len(values) < rows}
+        self.crossed = False
+
+    def orient(self, frame: pd.DataFrame, treatment: Array, columns: list[Array], modifiers: int) -> None:
+        if len(self.levels) < 2:
+            return
+        codes = {name: levels.get_indexer(frame[name]) for name, levels in self.levels.items()}
+        coarse, fine = sorted(codes, key=lambda name: len(self.levels[name]))
+        nested = pd.Series(codes[coarse]).groupby(codes[fine]).nunique().max() == 1
+        holds = {
+            name: [between_share(column, code) > 0.5 for column in (treatment, *columns)]
+            for name, code in codes.items()
+        }
+        priority = {name: (held[0], any(held[1 : 1 + modifiers]), any(held)) for name, held in holds.items()}
+        first, second = (fine, coarse) if not nested and priority[fine] > priority[coarse] else (coarse, fine)
+        self.levels = {name: self.levels[name] for name in (first, second)}
+        self.crossed = not nested and priority[second][1]
+
+    def codes(self, frame: pd.DataFrame) -> tuple[Array | None, tuple[int, ...]]:
+        """A column for each way and, with two, one for their intersection; and how many clusters each has."""
+        codes = [levels.get_indexer(frame[name]) for name, levels in self.levels.items()]
+        counts = [len(levels) for levels in self.levels.values()]
+        if len(codes) == 2:
+            cells, both = np.unique(codes[0] * counts[1] + codes[1], return_inverse=True)
+            codes, counts = [*codes, both], [*counts, len(cells)]
+        return (np.column_stack(codes) if codes else None), tuple(counts)
+
+    def require_uncrossed(self, method: str) -> None:
+        if self.crossed:
+            raise OrthostatError(
+                f"`{method}` needs held-out rows, but each way of clustering has a modifier that is constant within "
+                "it, so no rows are wholly new. Make one way's modifiers controls, or use `blp` and `gate`."
+            )
