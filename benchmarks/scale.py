@@ -4,6 +4,7 @@ import argparse
 import tempfile
 import time
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 from distributed import Client, LocalCluster
@@ -35,6 +36,13 @@ if __name__ == "__main__":
         "host": "127.0.0.1",
         "dashboard_address": None,
     }
+    # By default Dask has its workers hand back memory after every array, which doubles the time of a fit.
+    dask.config.set(
+        {
+            "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
+            "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+        }
+    )
     with tempfile.TemporaryDirectory() as folder, LocalCluster(**workers) as cluster, Client(cluster) as client:
         dd.from_map(partition, range(count), meta=partition(0)[:0]).to_parquet(
             folder, write_index=False, use_dictionary=False

@@ -8,6 +8,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import harness
@@ -59,18 +60,20 @@ def trees():
     return HistGradientBoostingRegressor(random_state=0), HistGradientBoostingClassifier(random_state=0)
 
 
-def ours_with_trees(data):
-    ours(data, learner=dict(zip(("outcome", "treatment"), trees())), loss="r", target="linear", folds=5)
+def forests():
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+    return RandomForestRegressor(30, min_samples_leaf=10), RandomForestClassifier(30, min_samples_leaf=10)
 
 
-def double_ml_with_trees(data):
-    double_ml(data, trees)
+def ours_with(data, learners):
+    ours(data, learner=dict(zip(("outcome", "treatment"), learners())), loss="r", target="linear", folds=5)
 
 
-def econml_with_trees(data):
+def linear_dml(data, learners):
     from econml.dml import LinearDML
 
-    x, (outcome, treatment) = data[COLUMNS].to_numpy(), trees()
+    x, (outcome, treatment) = data[COLUMNS].to_numpy(), learners()
     LinearDML(model_y=outcome, model_t=treatment, discrete_treatment=True, cv=5).fit(data.Y, data["T"], X=x).effect(x)
 
 
@@ -95,8 +98,14 @@ def against_peers():
         (ours, double_ml, 100_000),
         (ours, double_ml, 1_000_000),
     ]
-    pairs += [(ours_with_trees, peer, 20_000) for peer in (double_ml_with_trees, econml_with_trees)]
     rows = {(peer.__name__, n): (*alone(own, n), *alone(peer, n)) for own, peer, n in pairs}
+    for learners, n in [(boosters, 20_000), (trees, 20_000), (forests, 3000)]:
+        own = alone(partial(ours_with, learners=learners), n)
+        for peer in (double_ml, linear_dml):
+            rows[f"{peer.__name__}, the same {learners.__name__}", n] = (
+                *own,
+                *alone(partial(peer, learners=learners), n),
+            )
     table = pd.DataFrame(rows, ["our seconds", "our MB", "their seconds", "their MB"]).T
     harness.show("Fit and predict", table.assign(speedup=table["their seconds"] / table["our seconds"]))
 

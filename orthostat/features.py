@@ -11,6 +11,7 @@ from orthostat.risk import Risk
 from orthostat.rows import Array, Record, Selection
 
 BINS = 512
+GRID = 4096
 SMOOTH_TERMS = 14
 SUMMARY_ROWS = 30_000
 CODED_CELLS = 3_000_000
@@ -37,7 +38,24 @@ class Column:
 
     def code(self, values: Array) -> Array:
         """The rank of each value, in `BINS` steps."""
-        return self.bins[np.searchsorted(self.edges, values)]
+        if len(values) < GRID // 2 or self._grid is None:
+            return self.bins[np.searchsorted(self.edges, values)]
+        below, edges, most = self._grid
+        place = below[self._cell(values)]
+        for _ in range(most):
+            place += values > edges[place]
+        return self.bins[place]
+
+    def _cell(self, values: Array) -> Array:
+        return np.clip((values - self.low) * (GRID / (self.high - self.low)), 0, GRID).astype(np.intp)
+
+    @cached_property
+    def _grid(self) -> tuple[Array, Array, int] | None:
+        """Edges below each cell of an even grid. Where no cell holds many, this beats a binary search severalfold."""
+        counts = np.bincount(self._cell(self.edges), minlength=GRID + 1) if len(self.edges) else None
+        if counts is None or counts.max() > 4:
+            return None
+        return np.cumsum(counts) - counts, np.append(self.edges, np.inf), counts.max()
 
     def _standardized(self, table: Array) -> Array:
         table = table - self.mass @ table

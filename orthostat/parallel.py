@@ -1,9 +1,10 @@
 """Share out the cores. Each task computes on one thread, so results do not depend on their number."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import joblib
@@ -51,5 +52,14 @@ def each(function: Callable[[T], U], items: Iterable[T], *, portable: bool = Fal
     local = not portable or isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend)
     if budget == 1 or len(items) < 2 or (light and local):
         return map(function, items)
-    pool = joblib.Parallel(budget, prefer="threads", require=None if portable else "sharedmem", return_as="generator")
-    return pool(joblib.delayed(_run)(function, item, max(1, budget // len(items))) for item in items)
+    share = max(1, budget // len(items))
+    if portable:
+        pool = joblib.Parallel(budget, prefer="threads", return_as="generator")
+        return pool(joblib.delayed(_run)(function, item, share) for item in items)
+    return _threaded(partial(_run, function, budget=share), items, budget)
+
+
+def _threaded(function: Callable[[T], U], items: list[T], count: int) -> Iterator[U]:
+    # joblib polls for results, which would cost more than these short tasks take.
+    with ThreadPoolExecutor(count) as pool:
+        yield from pool.map(function, items)

@@ -126,7 +126,9 @@ class Power(Shape):
 
     def relaxations(self) -> list[Shape]:
         if self.p < 2:
-            return [Power(2, self.scale), *(Power(self.p, self.scale, 10.0**-k) for k in range(1, 11))]
+            # The last rounding changes the loss by at most 1e-10. Nearer to p = 1, the way there needs shorter steps.
+            roundings = np.geomspace(0.1, 10 ** (-10 / self.p), round(10 / self.p**3) + 1)
+            return [Power(2, self.scale), *(Power(self.p, self.scale, rounding) for rounding in roundings)]
         return [*(Power(p, self.scale) for p in (2, 6, 18) if p < self.p), self]
 
 

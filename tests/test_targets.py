@@ -12,6 +12,7 @@ from sklearn.linear_model import LinearRegression
 
 import orthostat
 from orthostat import OrthostatError, targets
+from orthostat.features import Column
 from orthostat.risk import GAMMA, LOGISTIC, SQUARE, Power, Risk
 from orthostat.targets.aggregates import convex_weights, star_weights
 
@@ -191,3 +192,10 @@ def test_simulate_follows_the_papers_setups():
     assert (data.tau == np.where((data.X1 > 0.1) | (data.X2 > 0.1), 1, -1)).all()
     assert (data.Y - data.baseline - data.tau * (data["T"] - 0.5)).std() == pytest.approx(0.5, abs=0.02)
     assert_allclose(data.propensity, 1 / (1 + np.exp(3 * data.X2 + 3 * data.X3)))
+
+
+@pytest.mark.parametrize("draw", ["normal", "lognormal", "poisson"])
+def test_rank_codes_do_not_depend_on_how_many_rows_are_coded_at_once(draw):
+    values = getattr(np.random.default_rng(0), draw)(size=6000) * 1.0
+    column, new = Column("x", values[:3000]), np.append(values, [-1e9, 1e9])
+    assert (column.code(new) == np.concatenate([column.code(part) for part in np.array_split(new, 60)])).all()

@@ -60,7 +60,11 @@ class Nystrom(Piece):
 
     def _mixed(self, rotation: Array, trend: Array, x: Features) -> Array:
         points = self.similarity.points(x)
-        return rotation @ self.similarity(self.landmarks, points) - trend @ points
+        # Narrow blocks of similarities stay in cache.
+        blocks = np.array_split(points, len(x) // 400 + 1, axis=1)
+        return (
+            np.concatenate([rotation @ self.similarity(self.landmarks, block) for block in blocks], -1) - trend @ points
+        )
 
     def __call__(self, x: Features) -> Array:
         return self._mixed(self.rotation, self.trend, x)

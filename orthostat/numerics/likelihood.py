@@ -132,9 +132,10 @@ class Settled:
         return np.add.reduceat(explained, starts) if starts else explained
 
 
-def _inflation(basis: Basis, squares: Array, variance: Array, hessian: Array) -> Array:
+def _inflation(basis: Basis, values: Array, variance: Array, hessian: Array) -> Array:
     """Each slope's robust variance over its model-based one, where that is above 1."""
-    robust = ((squares @ variance) * basis.routing).sum(1) / (np.diag(hessian) + 1e-300)
+    sums = sum(values[:, i : i + 1024] ** 2 @ variance[i : i + 1024] for i in range(0, len(variance), 1024))
+    robust = (sums * basis.routing).sum(1) / (np.diag(hessian) + 1e-300)
     return np.maximum(robust / (robust[: basis.outputs].mean() + 1e-300), 1)[basis.outputs :]
 
 
@@ -150,7 +151,7 @@ def settle(problem: Problem, basis: Basis, start: Array | Settled) -> Settled:
     noise = Noise.measure(problem, t, fitted + k)
     # Exact fits have no noise; this keeps their likelihood finite.
     floor = max(1e-9 * noise.own, 1e-26 * np.mean(t**2) * risk.curvature(t).mean(), 1e-200)
-    hessian, squares = None, values**2
+    hessian = None
     for _ in range(25):
         noise = Noise(max(noise.own, floor), noise.shared)
         if hessian is None or not risk.shape.quadratic:
@@ -158,7 +159,7 @@ def settle(problem: Problem, basis: Basis, start: Array | Settled) -> Settled:
         quadratic = Quadratic(hessian, descent(basis, values, risk.gradient(t)), coef, k)
         exposure = cluster_exposure(problem, basis, values, t) if noise.shared else None
         likelihood = Likelihood(
-            quadratic, noise, exposure, _inflation(basis, squares, risk.gradient_variance(t), hessian)
+            quadratic, noise, exposure, _inflation(basis, values, risk.gradient_variance(t), hessian)
         )
         posterior = likelihood.shrink(basis.pieces, variances, sweeps=3 if np.isnan(variances).any() else 2)
         step = quadratic.complete(posterior.mean) - coef

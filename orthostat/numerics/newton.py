@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 from scipy import linalg
@@ -27,8 +28,12 @@ def solve(matrix: Array, right: Array) -> Array:
 
 
 def gram(basis: Basis, values: Array, root: Array) -> Array:
-    weighted = (values * (part.T if basis.outputs == 1 else part.T[basis.output]) for part in root)
-    return reduce(np.add, (rows @ rows.T for rows in weighted))
+    total = np.zeros((basis.size, basis.size))
+    for part, start in product(root, range(0, values.shape[1], 2048)):
+        block = slice(start, start + 2048)
+        weighted = values[:, block] * (part[block].T if basis.outputs == 1 else part[block].T[basis.output])
+        total += weighted @ weighted.T
+    return total
 
 
 def descent(basis: Basis, values: Array, gradient: Array) -> Array:
@@ -122,7 +127,7 @@ def step_length(slope: Callable[[float], float], longest: float) -> float:
         if abs(current) <= -0.25 * initial or (current < 0 and length >= longest):
             return length
         low, high = (length, high) if current < 0 else (low, length)
-        length = 2 * length if high == np.inf else low + (high - low) * (0.5 if low else 0.25)
+        length = 2 * length if high == np.inf else np.sqrt(low * high) if low else high / 8
     return low
 
 
@@ -149,7 +154,7 @@ def newton(
             longest=1 if propose else 64,
         )
         coef = coef + length * step
-        if length == 0 or bend <= tolerance * rows.size * rays.held.risk.dispersion(rays.held.origin):
+        if min(length, 1) * bend <= tolerance * rows.size * rays.held.risk.dispersion(rays.held.origin):
             break
     return coef, quadratic
 
@@ -161,9 +166,9 @@ def constant(problem: Problem) -> Array:
 
 def minimize(rows: Rows[Problem], basis: Basis, coef: Array, tolerance: float = 1e-11) -> tuple[Array, Quadratic]:
     """The unpenalized minimizer, reached through the shape's relaxations."""
-    for shape in rows.held.risk.shape.relaxations():
+    for shape in (shapes := rows.held.risk.shape.relaxations()):
         relaxed = rows.map(lambda p, shape=shape: replace(p, risk=replace(p.risk, shape=shape)))  # type: ignore[misc]
-        coef, quadratic = newton(relaxed, basis, coef, tolerance=tolerance)
+        coef, quadratic = newton(relaxed, basis, coef, tolerance=tolerance if shape is shapes[-1] else 1e-9)
     return coef, quadratic
 
 

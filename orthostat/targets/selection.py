@@ -137,12 +137,12 @@ def _gains(hessian: Array, target: Array, chosen: list[int]) -> Array:
     return target[chosen] @ solve(hessian[np.ix_(chosen, chosen)], target[chosen]) + extra
 
 
-def best_subsets(quadratic: Quadratic, sizes: range) -> Array:
+def best_subsets(quadratic: Quadratic, sizes: range, most: int = EXHAUSTIVE_SUBSETS) -> Array:
     """The best slopes of each size: by enumeration where that is cheap, otherwise by adding and swapping terms."""
     hessian, target, width = quadratic.hessian, quadratic.target, len(quadratic.target)
     path, chosen = np.zeros((len(sizes), width)), []  # type: tuple[Array, list[int]]
     for row, size in zip(path, sizes):
-        if size and comb(width, size) <= EXHAUSTIVE_SUBSETS:
+        if size and comb(width, size) <= most:
             subsets = np.array(list(combinations(range(width), size)))
             blocks = hessian[subsets[:, :, None], subsets[:, None, :]] + np.eye(size) * 1e-12 * hessian.max()
             gains = (np.linalg.solve(blocks, target[subsets][..., None])[..., 0] * target[subsets]).sum(1)
@@ -183,7 +183,7 @@ class Sparse(Target):
         centre, width, size = _centre(problem, basis), len(basis.pieces), self.size
         if size is None:
             sizes = range(min(width, MOST_TERMS, len(problem) // 10) + 1)
-            losses = _held_out(problem, basis, centre, lambda quadratic, _: best_subsets(quadratic, sizes), seed)
+            losses = _held_out(problem, basis, centre, lambda quadratic, _: best_subsets(quadratic, sizes, 500), seed)
             excess = losses - losses[:, [losses.sum(0).argmin()]]
             size = int(np.argmax(excess.mean(0) <= excess.std(0) / np.sqrt(len(losses))))
         size = min(size, width)

@@ -22,7 +22,7 @@ Member = tuple[float, Array, Posterior]
 
 def pilot(rows: Rows[Problem], seed: int) -> Problem:
     """The rows on which a basis is chosen. Its coefficients are then fitted on all of them."""
-    return subsample(rows.held, int(np.clip(rows.size / 12, 10_000, 60_000)), seed)
+    return subsample(rows.held, int(np.clip(rows.size / 25, 10_000, 40_000)), seed)
 
 
 def on_all_rows(rows: Rows[Problem], fit: Settled, prune: bool = True) -> Settled:
