@@ -110,23 +110,24 @@ def against_peers():
     harness.show("Fit and predict", table.assign(speedup=table["their seconds"] / table["our seconds"]))
 
 
-def against_cvxpy():
+def power(p):
     import cvxpy
 
-    data, rows = orthostat.simulate("F", 100_000, 20, 1, seed=5), {}
+    data, coef, fits = orthostat.simulate("F", 100_000, 20, 1, seed=5), cvxpy.Variable(21), []
     design = np.column_stack([np.ones(len(data)), data[COLUMNS]])
-    for p in (1.05, 1.5, 4):
-        coef, fits = cvxpy.Variable(21), []
-        problem = cvxpy.Problem(cvxpy.Minimize(cvxpy.pnorm(design @ coef - data.Y.to_numpy(), p)))
-        times = (
-            seconds(lambda: fits.append(orthostat.regress("Y ~ " + " + ".join(COLUMNS), data, p=p))),
-            seconds(problem.solve),
-        )  # noqa: B023
-        own, theirs = (np.mean(np.abs(data.Y - fitted) ** p) for fitted in (fits[0].predict(), design @ coef.value))
-        rows[p] = (*times, times[1] / times[0], own / theirs - 1)
-    harness.show(
-        "p-norm regression", pd.DataFrame(rows, ["our seconds", "CVXPY's", "speedup", "our objective / theirs - 1"]).T
-    )
+    own = seconds(lambda: fits.append(orthostat.regress("Y ~ " + " + ".join(COLUMNS), data, p=p)))
+    theirs = seconds(cvxpy.Problem(cvxpy.Minimize(cvxpy.pnorm(design @ coef - data.Y.to_numpy(), p))).solve)
+    objectives = [np.mean(np.abs(data.Y - fitted) ** p) for fitted in (fits[0].predict(), design @ coef.value)]
+    return {
+        "our seconds": own,
+        "CVXPY's": theirs,
+        "speedup": theirs / own,
+        "our objective / theirs - 1": np.divide(*objectives) - 1,
+    }
+
+
+def against_cvxpy():
+    harness.show("p-norm regression", pd.DataFrame({p: power(p) for p in (1.05, 1.5, 4)}).T)
 
 
 def features(data, formula, folder):

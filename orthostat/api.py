@@ -1,36 +1,33 @@
 """The entry points. Each reads a design, chooses a loss, and runs the one pipeline."""
 
-import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from orthostat.call import Call
 from orthostat.design.build import Design, build
-from orthostat.design.columns import as_frame, is_partitioned
-from orthostat.design.formula import caller_scope
+from orthostat.design.columns import is_partitioned
 from orthostat.design.panel import build_panel
 from orthostat.design.population import encode_population, pool
 from orthostat.design.roles import Roles
 from orthostat.diagnostics.orthogonality import by_nuisance
-from orthostat.errors import OrthostatError, listing, require_choice, warn
+from orthostat.errors import OrthostatError, listing, warn
 from orthostat.inference.instruments import weakness
 from orthostat.inference.overlap import lack_of_support, leading_population, overlap, require_support
 from orthostat.inference.transport import require_shared_support
-from orthostat.losses.base import Loss
+from orthostat.losses.choice import effect_loss, policy_loss, require_compatible
 from orthostat.losses.custom import Custom
-from orthostat.losses.doses import Derivative, DoseGrid
-from orthostat.losses.effects import DoublyRobust, Plugin, Residual, Riesz
+from orthostat.losses.effects import DoublyRobust
 from orthostat.losses.entry import Entry
-from orthostat.losses.instruments import Compliers, PartiallyLinear
-from orthostat.losses.panels import Differences, FixedEffects
+from orthostat.losses.panels import Differences
 from orthostat.losses.regression import Regression, Reweighted, require_power
 from orthostat.losses.written import PointwiseLoss
 from orthostat.parallel import cores
-from orthostat.pipeline import Estimation, Settings, run
+from orthostat.pipeline import Estimation, run
 from orthostat.report.tables import ComparisonTable
 from orthostat.results.base import Result
 from orthostat.results.effects import DidResult, EffectResult
@@ -39,60 +36,6 @@ from orthostat.rows import Rows
 from orthostat.rules.policy import Goal, Policy
 from orthostat.targets import Constant, Target
 from orthostat.targets.aggregates import resolve
-
-LOSSES = ("auto", "r", "dr", "riesz", "plugin")
-ROLE_KEYWORDS = ("cluster", "weights", "propensity", "baseline", "instrument", "absorb", "missing")
-
-
-class _Call:
-    """An entry point's arguments."""
-
-    def __init__(self, function: Any, arguments: Mapping[str, Any]) -> None:
-        self.name, self.arguments = function.__name__, dict(arguments)
-        self.defaults = {name: p.default for name, p in inspect.signature(function).parameters.items()}
-        self.settings = Settings(
-            **{name: value for name, value in arguments.items() if name in Settings.__annotations__}
-        )
-        self.frame = as_frame(data._meta if is_partitioned(data := arguments["data"]) and self.name == "cate" else data)
-
-    def roles(self, **options: Any) -> Roles:
-        given = {name: self.arguments[name] for name in ROLE_KEYWORDS if name in self.arguments}
-        reserved = [value for name in ("folds", "unit", "time") if isinstance(value := self.arguments.get(name), str)]
-        return Roles.read(self.arguments["formula"], self.frame, caller_scope(), reserved=reserved, **given | options)
-
-    def __str__(self) -> str:
-        """The call as code. Data and arrays appear by name only."""
-        shown = []
-        for name, value in self.arguments.items():
-            bulky = (name in ("data", "population", "loss") and not isinstance(value, str)) or (
-                name == "folds" and np.ndim(value)
-            )
-            text = name if bulky else " ".join(repr(value).split())
-            if name in ("formula", "data") or (name == "loss" and self.name == "learn"):
-                shown.append(text)
-            elif name == "seed" or (
-                value is not self.defaults[name] and text != repr(self.defaults[name]) and name != "progress"
-            ):
-                shown.append(f"{name}={text}")
-        return f"orthostat.{self.name}({', '.join(shown)})"
-
-
-def _effect_loss(design: Design, loss: str, target: Target) -> Loss:
-    if design.roles.instruments:
-        simple = design.arms == 2 and design.encoder.instruments.arms and not design.roles.absorb
-        return Compliers(design) if simple else PartiallyLinear(design)
-    if design.roles.absorb:
-        return FixedEffects(design, flexible=not target.parametric)
-    if not design.arms:
-        if loss == "dr":
-            raise OrthostatError(
-                'loss="dr" needs arms. For a dose use "r" or "riesz"; to read its values as arms, write C(T).'
-            )
-        return Residual(design) if loss in ("auto", "r") else Derivative(design, corrected=loss == "riesz")
-    if loss in ("auto", "dr"):
-        # Weights would change which linear approximation a coefficient describes, so only flexible classes get them.
-        return DoublyRobust(design, precise=loss == "auto" and not target.parametric)
-    return Residual(design) if loss == "r" else Riesz(design) if loss == "riesz" else Plugin(design)
 
 
 def _partitioned(roles: Roles, data: Any, loss: str, target: Target, folds: Any) -> Design:
@@ -115,18 +58,9 @@ def _partitioned(roles: Roles, data: Any, loss: str, target: Target, folds: Any)
 
 def _finished(fit: Estimation) -> Estimation:
     """Fit the target now, so that errors and cautions come from the call itself."""
-    sample = fit.rows.held
-    if (
-        "mean treatment" in sample.values
-        and np.var(sample.t - sample.values["mean treatment"][:, 0]) < 1e-5 * sample.t.var()
-    ):
-        raise OrthostatError(
-            "The covariates determine the treatment, so its effect cannot be told from theirs. Remove the ones that do."
-        )
     _ = fit.predictor
-    if fit.loss.averages.populations and (
-        caution := lack_of_support(fit, fit.loss.averages.populations[0]) or weakness(fit)
-    ):
+    populations = fit.loss.averages.populations
+    if caution := (lack_of_support(fit, populations[0]) if populations else "") or weakness(fit):
         warn(caution)
     return fit
 
@@ -178,20 +112,13 @@ def cate(
         n_jobs: Cores to use; by default all.
         progress: Whether to show a bar. By default, on a terminal once a fit has run for two seconds.
     """
-    call = _Call(cate, locals())
-    require_choice("loss", loss, LOSSES)
+    call = Call(cate, locals())
     roles, target = call.roles(), resolve(target)
-    if (roles.instruments and loss != "auto") or (roles.absorb and loss not in ("auto", "r")):
-        raise OrthostatError(f"`instrument` and `absorb` have losses of their own. Leave out loss={loss!r}.")
-    if loss == "riesz" and propensity is not None:
-        raise OrthostatError('loss="riesz" learns the weights that `propensity` would give. Leave out one of them.')
+    require_compatible(loss, roles)
     with cores(n_jobs):
         design = _partitioned(roles, data, loss, target, folds) if is_partitioned(data) else build(roles, call.frame)
-        chosen = _effect_loss(design, loss, target)
-        weighs = (
-            isinstance(chosen, Residual | FixedEffects) or bool(roles.instruments) or getattr(chosen, "precise", False)
-        )
-        fit = run(design, chosen, target, call.settings, weighs=weighs)
+        chosen = effect_loss(design, loss, flexible=not target.parametric)
+        fit = run(design, chosen, target, call.settings)
         if type(chosen) is DoublyRobust and loss == "auto" and not chosen.precise and leading_population(fit) != "all":
             # Without overlap the unweighted projection is not identified, and the weighted one is.
             precise = DoublyRobust(design, precise=True)
@@ -228,33 +155,11 @@ def did(
         unit: The column that names each unit.
         time: The column of periods.
     """
-    call = _Call(did, locals())
+    call = Call(did, locals())
     with cores(n_jobs):
         design, periods, start = build_panel(call.roles(), call.frame, unit, time)
-        fit = run(design, Differences(design), resolve(target), call.settings, weighs=True)
+        fit = run(design, Differences(design), resolve(target), call.settings)
         return DidResult(_finished(fit), str(call), "Difference-in-differences", periods, start)
-
-
-def _dose_grid(design: Design, doses: Sequence[float] | None) -> DoseGrid:
-    observed, treatment = design.rows.held.t, design.encoder.treatment
-    assert treatment is not None
-    if treatment.values <= 10:
-        raise OrthostatError(
-            f"{treatment.name!r} has only {treatment.values} values. Write C({treatment.name}) to choose among them."
-        )
-    if doses is None:
-        return DoseGrid(
-            design,
-            np.unique(
-                np.round(np.quantile(observed, np.linspace(0.1, 0.9, 7)), 1 - int(np.floor(np.log10(observed.std()))))
-            ),
-        )
-    grid = pd.unique(np.asarray(doses, float))
-    if len(grid) < 2 or not ((grid >= observed.min()) & (grid <= observed.max())).all():
-        raise OrthostatError(
-            f"`doses` needs two or more values from {observed.min():g} to {observed.max():g}, the range in the data."
-        )
-    return DoseGrid(design, grid)
 
 
 def policy(
@@ -302,16 +207,14 @@ def policy(
             percentile to the 90th.
         target: The class for the fitted effects.
     """
-    call = _Call(policy, locals())
+    call = Call(policy, locals())
     goal = Goal(rule, depth, cost, budget, maximize, min_leaf, variance_penalty, loss)
     with cores(n_jobs):
         design, target = (
             build(call.roles(extras=[name for name in goal.costs if isinstance(name, str)]), call.frame),
             resolve(target),
         )
-        if design.arms and doses is not None:
-            raise OrthostatError("`doses` is for a continuous treatment, and this one has arms.")
-        scores = DoublyRobust(design, precise=loss == "auto") if design.arms else _dose_grid(design, doses)
+        scores = policy_loss(design, doses, precise=loss == "auto")
         learned = Policy(run(design, scores, target, call.settings), goal)
         if lack_of_support(learned.fit, "all"):
             raise OrthostatError(
@@ -349,7 +252,7 @@ def regress(
         missing: As in `cate`, or `"model"`, which corrects for outcomes missing at random given X and W.
         population: A frame of covariates, for whose distribution to fit.
     """
-    call = _Call(regress, locals())
+    call = Call(regress, locals())
     require_power(p)
     if population is not None and missing == "model":
         raise OrthostatError(
@@ -402,7 +305,7 @@ def entry_game(
     Args:
         formula: `"A ~ B | X | W"`, with A and B 0 or 1. X shifts A's payoff. W, which may be left out, shifts only B's.
     """
-    call = _Call(entry_game, locals())
+    call = Call(entry_game, locals())
     with cores(n_jobs):
         design, target = build(call.roles(), call.frame), resolve(target)
         rival = design.encoder.treatment
@@ -414,9 +317,7 @@ def entry_game(
             raise OrthostatError(
                 "The rival's effect is not identified here. Add something that shifts only the rival: `A ~ B | X | W`."
             )
-        return Result(
-            _finished(run(design, Entry(rival.name), target, call.settings, weighs=True)), str(call), "Entry game"
-        )
+        return Result(_finished(run(design, Entry(rival.name), target, call.settings)), str(call), "Entry game")
 
 
 def _written(loss: Any) -> PointwiseLoss:
@@ -450,7 +351,7 @@ def learn(
         loss: An `orthostat.Loss`, or just its function if it has no nuisances.
         formula: As for `cate`. Write `1` for the treatment if there is none: `"Y ~ 1 | X | W"`.
     """
-    call, written = _Call(learn, locals()), _written(loss)
+    call, written = Call(learn, locals()), _written(loss)
     with cores(n_jobs):
         design = build(call.roles(treatment="optional", extras=written.columns), call.frame)
         fit = run(design, Custom(written, design), resolve(target), call.settings)

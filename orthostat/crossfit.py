@@ -55,7 +55,7 @@ def _given_folds(design: Design, folds: Any) -> tuple[Rows[Sample], int]:
     held = design.rows.held
     if isinstance(folds, str):
         require_columns(held.source.frame, [folds], "`folds`")
-    elif type(design.rows) is not Rows:
+    elif design.rows.partitioned:
         raise OrthostatError("With a Dask DataFrame, give `folds` as a number or as the name of a column.")
     elif np.ndim(folds) != 1 or len(folds) != len(held.source.frame):
         raise OrthostatError(f"`folds` must be a number, or one label for each of the {len(held.source.frame):,} rows.")
@@ -106,10 +106,11 @@ def assign_folds(design: Design, folds: Any, repeats: int, parts: int, seed: int
     bare = not held.x.width and held.levels is None
     count = parts or folds or (1 if bare else min(default_folds(min(design.nobs, 20 * units)), units))
 
+    whole = not design.rows.partitioned
+
     def label(sample: Sample) -> Sample:
         strata = sample.t if design.arms else sample.values.get("observed", np.zeros(len(sample))).astype(int)
         seeds = range(seed, seed + repeats)
-        whole = type(design.rows) is Rows
         labels = [deal(sample, strata, count, s) if whole else _hashed(sample, count, s) for s in seeds]
         return replace(sample, fold=np.column_stack(labels))
 
@@ -159,7 +160,7 @@ class CrossFitter:
         quiet = None if self.progress is None else not self.progress
         # Partitioned rows are already worked on in parallel.
         light = len(rows.held) < LIGHT_ROWS and not any(isinstance(learner, Estimator) for learner in learners.values())
-        fitted = each(train, jobs, portable=True, light=light) if type(rows) is Rows else map(train, jobs)
+        fitted = map(train, jobs) if rows.partitioned else each(train, jobs, portable=True, light=light)
         models = list(
             tqdm(fitted, "Cross-fitting", len(jobs), leave=False, delay=0 if self.progress else 2, disable=quiet)
         )

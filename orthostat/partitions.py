@@ -62,6 +62,7 @@ class Partitions(Rows[R]):
     offsets: Sequence[int]
     steps: tuple[Callable[[Any], Any], ...] = ()
     share: float = 1.0
+    partitioned = True
 
     @property
     def held_share(self) -> float:

@@ -103,7 +103,7 @@ class Estimation:
         )
 
     def require_memory(self, method: str) -> None:
-        if type(self.rows) is not Rows:
+        if self.rows.partitioned:
             raise OrthostatError(f"`{method}` is not available for a Dask DataFrame. Fit a sample in memory to use it.")
 
 
@@ -115,11 +115,11 @@ def _average(members: list[Any], shares: Array, pooled: Predictor | None) -> Pre
     return Blend(members, list(shares), note=note)
 
 
-def run(design: Design, loss: Loss, target: Target, settings: Settings, *, weighs: bool = False) -> Estimation:
-    """Cross-fit the loss's nuisances. `weighs` says that the loss weights its rows."""
+def run(design: Design, loss: Loss, target: Target, settings: Settings) -> Estimation:
+    """Check what can be checked before any fitting, and cross-fit the loss's nuisances."""
     weighted = bool(design.roles.weights)
     learners = choose_learners(settings.learner, weighted)
-    if isinstance(target, Estimator) and (weighted or weighs):
+    if isinstance(target, Estimator) and (weighted or loss.weighs):
         weight_keyword(target.model)
     for nuisance in loss.nuisances:
         learner = learners[nuisance.learner]
@@ -135,4 +135,12 @@ def run(design: Design, loss: Loss, target: Target, settings: Settings, *, weigh
     crossfit = CrossFitter(
         learners | {"target": target}, folds, settings.repeats, settings.scheme, settings.seed, settings.progress
     )
-    return Estimation(design, loss, target, settings, crossfit, loss.prepare(rows, crossfit))
+    rows = loss.prepare(rows, crossfit)
+    dose = rows.held.t
+    if (expected := rows.held.values.get("mean treatment")) is not None and np.var(
+        dose - expected[:, 0]
+    ) < 1e-5 * dose.var():
+        raise OrthostatError(
+            "The covariates determine the treatment, so its effect cannot be told from theirs. Remove those that do."
+        )
+    return Estimation(design, loss, target, settings, crossfit, rows)

@@ -74,6 +74,7 @@ class Rows(Generic[R]):
     """
 
     held: R
+    partitioned = False
 
     @property
     def held_share(self) -> float:

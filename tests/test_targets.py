@@ -154,10 +154,11 @@ def test_aggregation_weights_by_hand():
     ("setup", "kind", "error"), [("C", "constant", 0.01), ("B", "linear", 0.015), ("E", "rules", 0.05)]
 )
 def test_the_default_adapts_to_the_effects_shape(setup, kind, error):
-    data = orthostat.simulate(setup, 2000, 6, 0.7, seed=7)
-    fit = orthostat.cate("Y ~ T | X1 + X2 + X3 + X4 | X5 + X6", data)
-    assert np.mean((fit.predict() - data.tau) ** 2) < error and fit.class_weights["weight"][kind] > 0.2
-    assert kind == "constant" or set(fit.importance().index[:2]) == {"X1", "X2"}
+    draws = [orthostat.simulate(setup, 2000, 6, 0.7, seed) for seed in range(5)]
+    fits = [orthostat.cate("Y ~ T | X1 + X2 + X3 + X4 | X5 + X6", data) for data in draws]
+    assert np.mean([(fit.predict() - data.tau) ** 2 for fit, data in zip(fits, draws)]) < error
+    assert np.mean([fit.class_weights["weight"].get(kind, 0) for fit in fits]) > 0.2
+    assert kind == "constant" or set(fits[0].importance().index[:2]) == {"X1", "X2"}
 
 
 def test_the_default_keeps_its_estimand_when_the_effect_varies_with_a_control():

@@ -65,6 +65,17 @@ def _tidied(frame: pd.DataFrame, names: Sequence[Any]) -> pd.DataFrame:
     return frame
 
 
+def _refuse_doubtful_points(rows: list[list[str]]) -> None:
+    """Where commas do not separate fields they may be decimal marks, and then 1.234 is over a thousand."""
+    for name, *cells in zip(*rows):
+        dotted = [cell for cell in cells if "." in cell and cell != "."]
+        if dotted and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell) for cell in dotted):
+            raise OrthostatError(
+                f"In {name!r}, {dotted[0]} could have a decimal point or a thousands mark. "
+                "Pass --decimal . or --decimal , --thousands ."
+            )
+
+
 def _text(path: Path, formula: str, form: Format) -> pd.DataFrame:
     lines = pd.read_csv(
         path,
@@ -90,15 +101,8 @@ def _text(path: Path, formula: str, form: Format) -> pd.DataFrame:
             "Check the names, or pass --sep or --encoding."
         )
     names = options[sep][line]
-    for name, *cells in (
-        zip(*(row for row in options[sep][line:] if len(row) == len(names))) if sep != "," and not form.decimal else ()
-    ):
-        dotted = [cell for cell in cells if "." in cell and cell != "."]
-        if dotted and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell) for cell in dotted) and not form.thousands:
-            raise OrthostatError(
-                f"In {name!r}, {dotted[0]} could have a decimal point or a thousands mark. "
-                "Pass --decimal . or --decimal , --thousands ."
-            )
+    if sep != "," and not (form.decimal or form.thousands):
+        _refuse_doubtful_points([row for row in options[sep][line:] if len(row) == len(names)])
     with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
         frame = pd.read_csv(
             path,

@@ -11,6 +11,7 @@ from orthostat.inference.estimates import Estimates, sandwich, tidy_table
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.newton import Quadratic, expand, newton, solve
 from orthostat.pipeline import Estimation
+from orthostat.risk import Power
 from orthostat.rows import Array, Rows
 from orthostat.sample import Sample
 from orthostat.targets import Linear
@@ -37,6 +38,9 @@ def coefficient_covariance(
             if noise is None
             else noise[:, part : part + basis.outputs]
         )
+        if isinstance(problem.risk.shape, Power) and problem.risk.shape.p > 2:
+            # A high power rests on its few largest residuals, but never on just one.
+            noise = np.minimum(noise, np.sort(noise, axis=0)[-min(3 * basis.size, len(noise))])
         leverage = (smoother @ (values * noise.T[basis.output]) * sample.weight) ** 2
         return influence.T, leverage.T
 

@@ -52,6 +52,7 @@ class Loss(ABC):
         populations: The averages that its scores give. The first is the default.
         outputs: Names for the target's outputs, if they are not the treatment's contrasts.
         stages: Nuisances that need earlier ones come in later stages. Sample splitting gives each its own rows.
+        weighs: Whether rows count unequally even without sampling weights.
         assignment: The arms and their propensities, where overlap is at stake.
     """
 
@@ -64,6 +65,7 @@ class Loss(ABC):
     constants = 0
     doubly_robust = False
     orthogonal = True
+    weighs = False
     assignment: "Assignment | None" = None
     nuisances: Sequence[Nuisance] = ()
 

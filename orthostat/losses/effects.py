@@ -42,6 +42,7 @@ class DoublyRobust(Loss):
     def __init__(self, design: Design, precise: bool = False) -> None:
         self.design, self.precise, self.assignment = design, precise, assignment_of(design)
         self.title = "precision-weighted doubly robust" if precise else "doubly robust"
+        self.weighs = precise
         self.outcome = self.assignment.regression("outcome", "outcome", attrgetter("y"), design.encoder.binary_outcome)
         self.nuisances = [self.outcome, self.assignment.nuisance]
 
@@ -107,7 +108,7 @@ class Riesz(DoublyRobust):
                 Risk(zeros, weight * np.equal.outer(sample.t, arms), linear=zeros - 2 * weight), sample.x
             )
 
-        # An ordinary propensity is fitted too, but only to judge overlap, of which the weight's own loss is blind.
+        # An ordinary propensity is fitted too, but only to judge overlap, which the weight's own loss cannot.
         self.nuisances = [*self.nuisances, Nuisance("representer", "treatment", problem=problem)]
         self.assignment = replace(self.assignment, direct=True)
 
@@ -116,6 +117,7 @@ class Residual(Loss):
     """Robinson's R-loss: (Y - m(x) - <T - e(x), theta>)^2."""
 
     title = "residual (R)"
+    weighs = True
     assumption = UNCONFOUNDED
 
     def __init__(self, design: Design) -> None:

@@ -19,6 +19,7 @@ class Entry(Loss):
     estimand = "the payoff from entry, in log odds, and the change in it if the rival enters"
     assumption = "payoff shocks are logistic, private and independent, and the data come from one equilibrium"
     constants = 1
+    weighs = True
     nuisances = (Nuisance("rival", "treatment", attrgetter("t"), LOGISTIC),)
 
     def __init__(self, rival: str, corrected: bool = True) -> None:

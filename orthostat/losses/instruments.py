@@ -30,6 +30,7 @@ class Instrumented(Loss):
 
     title = "instrumental-variable"
     populations = ("all",)
+    weighs = True
     assumption = (
         "the instrument is as good as random given the covariates, and moves the outcome only through the treatment"
     )

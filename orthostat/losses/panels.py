@@ -30,6 +30,7 @@ class FixedEffects(Loss):
     """
 
     title = "within residual (R)"
+    weighs = True
     populations = ("all", "overlap")
     assumption = "treatment is as good as random given the covariates and the fixed effects, in every period"
 
@@ -79,6 +80,7 @@ class Differences(Loss):
     estimand = "the average effect after adoption among treated units with the same modifiers"
     assumption = "without treatment, treated and untreated units with the same covariates would have changed alike"
     populations = ("treated",)
+    weighs = True
     doubly_robust = True
     assignment: Assignment
 

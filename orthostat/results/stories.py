@@ -11,16 +11,17 @@ from orthostat.inference.instruments import first_stage, weakness
 from orthostat.inference.overlap import lack_of_support, leading_population
 from orthostat.losses.instruments import Compliers, Instrumented
 from orthostat.losses.panels import Differences
+from orthostat.pipeline import Estimation
 from orthostat.report.document import Block, Document, Listing, Section, Table
 from orthostat.report.numbers import number, p_phrase, with_interval
 from orthostat.results.narrative import Teller, coefficient_note
-from orthostat.rows import Rows
 from orthostat.rules.policy import LOSSES
 
 WHOM = {
     "all": "over everyone",
     "treated": "among the treated",
     "untreated": "among the untreated",
+    "compliers": "among compliers",
     "overlap": "among units that could have had either arm",
 }
 
@@ -32,41 +33,36 @@ def _answer(teller: Teller, population: str) -> list[str]:
         return [
             f"These data say nothing reliable about the effect of {teller.named(treatment.name)} on {teller.outcome}."
         ]
+    weighted = not fit.loss.assignment and not fit.loss.averages.doubly_robust
     whom = (
-        WHOM[population]
-        if fit.loss.assignment
-        else "on a weighted average"
-        if fit.loss.averages.populations != ("all",)
-        else "on average"
+        "as a weighted average"
+        if weighted
+        else f"on average {WHOM['compliers' if isinstance(fit.loss, Compliers) else population]}"
     )
-    whom = "among compliers" if isinstance(fit.loss, Compliers) else whom
-    units = "in probability" if fit.design.encoder.binary_outcome else "in its own units"
-    sentences = []
+    outcome = f"the probability of {teller.outcome}" if fit.design.encoder.binary_outcome else teller.outcome
+    units = "" if fit.design.encoder.binary_outcome else ", in its own units"
+    cause, sentences = teller.named(treatment.name), []
     for contrast, row in teller.result.ate(population).iterrows():
-        cause = (
-            f"One more unit of {teller.named(treatment.name)}"
-            if treatment.arms is None
-            else f"{teller.named(treatment.name)} ({contrast})"
-        )
-        average = "On average " * bool(fit.loss.assignment)
-        sentence = f"{cause} changes {teller.outcome} by {with_interval(row)}, {units}, {average.lower()}{whom}."
-        sentences.append(
-            sentence + " The interval includes no effect." * bool(row["conf_low"] <= 0 <= row["conf_high"])
-        )
+        subject = f"One more unit of {cause}" if treatment.arms is None else f"{cause} ({contrast})"
+        doubt = " The interval includes zero." if row["conf_low"] <= 0 <= row["conf_high"] else ""
+        sentences.append(f"{subject} changes {outcome} by {with_interval(row)}{units}, {whom}.{doubt}")
     return sentences
 
 
+def _raw_name(fit: Estimation) -> str:
+    if isinstance(fit.loss, Differences):
+        return "raw difference in changes"
+    return "raw difference" if fit.design.arms else "raw slope"
+
+
 def _averages(teller: Teller, leading: str) -> Section:
-    fit, result, in_memory = teller.fit, teller.result, type(teller.fit.rows) is Rows
+    fit, result, in_memory = teller.fit, teller.result, not teller.fit.rows.partitioned
     populations = fit.loss.averages.populations if fit.loss.assignment and in_memory else []
     supported = [p for p in dict.fromkeys([leading, *populations]) if not lack_of_support(fit, p)]
     tables = {"compliers" if isinstance(fit.loss, Compliers) else p: result.ate(p) for p in supported}
     if teller.full and in_memory:
         with suppress(OrthostatError):
-            change = isinstance(fit.loss, Differences)
-            tables["raw difference in changes" if change else "raw difference" if fit.design.arms else "raw slope"] = (
-                textbook(fit, False).tidy()
-            )
+            tables[_raw_name(fit)] = textbook(fit, False).tidy()
             tables["2SLS" if fit.design.roles.instruments else "OLS"] = textbook(fit, True).tidy()
     if not tables:
         return Section("Average effects", [])
@@ -149,7 +145,7 @@ def _heterogeneity(teller: Teller, population: str) -> Section:
         )
         blocks += teller.attempt(lambda: teller.figures({"effect": caption}))
         title = "Coefficients" if fit.target.parametric else "Best linear projection"
-        if teller.full or type(fit.rows) is Rows or fit.target.parametric:
+        if teller.full or not fit.rows.partitioned or fit.target.parametric:
             blocks += teller.attempt(
                 lambda: [
                     teller.table(

@@ -111,4 +111,9 @@ def learner(
         return lambda rewards: TreeRule(
             search.best(rewards), actions
         ), f"a tree of depth at most {depth}, by {search.note}"
-    return lambda rewards: _score_rule(x, rewards, kind == "softmax"), f"a {kind} rule, by gradient ascent"
+    note = (
+        "the unrestricted rule from the fitted effects"
+        if kind == "unrestricted"
+        else f"a {kind} rule, by gradient ascent"
+    )
+    return lambda rewards: _score_rule(x, rewards, kind == "softmax"), note

@@ -18,7 +18,9 @@ from orthostat.losses.doses import DoseGrid
 from orthostat.parallel import LIGHT_ROWS, each
 from orthostat.pipeline import Estimation
 from orthostat.rows import Array, Rows
-from orthostat.rules.classes import RULES, Input, Rule, ScoreRule, learner
+from orthostat.rules.classes import RULES, Input, Rule, ScoreRule, TreeRule, learner
+from orthostat.rules.constraints import cheapest, penalized
+from orthostat.rules.search import Node
 from orthostat.sample import Sample
 from orthostat.targets.base import Predictor
 
@@ -163,58 +165,26 @@ class Policy:
         return self.goal.sign * effects(sample.modifiers) - sample.values["cost"]
 
     def _learn(self, sample: Sample, effects: Predictor | None) -> Learned:
-        goal, weight = self.goal, sample.weight[:, None] / sample.weight.sum()
+        goal, weight, n = self.goal, sample.weight[:, None] / sample.weight.sum(), len(sample)
         rewards = self.net_effects(effects, sample) if effects else sample.values["reward"]
-        if goal.rule == "unrestricted":
-            x, note, count = rewards.T, "the unrestricted rule from the fitted effects", rewards.shape[1]
+        count, free = rewards.shape[1], goal.rule == "unrestricted"
+        x = rewards.T if free else sample.values["inputs"].T
+        min_leaf = goal.min_leaf or max(min(20, n // 5), n // 100, 1)
+        penalty = np.sqrt(self.dimension / n) if goal.variance_penalty == "auto" else float(goal.variance_penalty)
+        best, note = learner(goal.rule, x, count + 1, goal.depth, min_leaf, rough=goal.budget is not None)
 
-            def solve(price: float) -> Rule:
+        def at_price(price: float) -> Rule:
+            if free:
                 return ScoreRule(np.full(count, -price), np.eye(count))
-        else:
-            x, min_leaf = (
-                sample.values["inputs"].T,
-                goal.min_leaf or max(min(20, len(sample) // 5), len(sample) // 100, 1),
-            )
-            best, note = learner(goal.rule, x, len(self.arms), goal.depth, min_leaf, rough=goal.budget is not None)
-            penalty = (
-                np.sqrt(self.dimension / len(sample))
-                if goal.variance_penalty == "auto"
-                else float(goal.variance_penalty)
-            )
+            return penalized(best, x, rewards - price, sample.values["gain"], weight, penalty)
 
-            def solve(price: float) -> Rule:
-                rule, gains = best(weight * (rewards - price)), np.column_stack([0 * weight, sample.values["gain"]])
-                # Eq. 40. The square root lies below its tangent, which turns the penalty into a reward for each row.
-                squares = (gains - (weight * rule.probabilities(x) * gains).sum()) ** 2
-                for _ in range(3 if penalty else 0):
-                    spread = np.sqrt((weight * rule.probabilities(x) * squares).sum()) + 1e-300
-                    rule = best(weight * (rewards - price - penalty * (squares[:, 1:] - squares[:, :1]) / (2 * spread)))
-                return rule
+        def fits(rule: Rule) -> bool:
+            return goal.budget is None or (weight * rule.probabilities(x)[:, 1:]).sum() <= goal.budget + 1e-12
 
-        def treated(rule: Rule) -> float:
-            return float((weight * rule.probabilities(x)[:, 1:]).sum())
-
-        rule = solve(0.0)
-        priced = goal.budget is not None and treated(rule) > goal.budget + 1e-12
-        if priced and goal.budget is not None:
-            # Raise the price of treating until the rule fits the budget, halving the range of its rank each time.
-            levels = np.unique(np.append(0, rewards.max(1).clip(0)))
-            prices = np.append(0, (levels[1:] + levels[:-1]) / 2)
-            low, high = 0, len(prices) - 1
-            rule = (
-                ScoreRule(np.full(rewards.shape[1], -1e3), np.zeros((len(x), rewards.shape[1])))
-                if goal.rule != "tree"
-                else solve(2 * np.abs(rewards).max())
-            )
-            for _ in range(40 if goal.rule == "unrestricted" else 10):
-                middle = (low + high + 1) // 2
-                if treated(candidate := solve(prices[middle])) <= goal.budget + 1e-12:
-                    rule, high = candidate, middle - 1
-                else:
-                    low = middle
-                if low >= high:
-                    break
-        return Learned(rule, note, effects, priced)
+        if fits(rule := at_price(0.0)):
+            return Learned(rule, note, effects, priced=False)
+        affordable = cheapest(at_price, fits, rewards, halvings=40 if free else 10)
+        return Learned(affordable or TreeRule(Node(), count + 1), note, effects, priced=True)
 
     @cached_property
     def learned(self) -> Learned:
@@ -271,12 +241,8 @@ class Policy:
         )
         # Folds share training rows, so their estimates move together by as much as the rule is unstable.
         if "waver" in sample.values:
-            deff = (
-                max(covariance[0, 0] / ((weight * (own - mean[0])) ** 2).sum().clip(1e-300), 1)
-                if sample.cluster is not None
-                else 1
-            )
-            covariance = covariance + deff * (weight[:, 0] ** 2 @ sample.values["waver"])
+            clustering = max(covariance[0, 0] / (((weight * (own - mean[0])) ** 2).sum() + 1e-300), 1)
+            covariance = covariance + clustering * (weight[:, 0] ** 2 @ sample.values["waver"])
         return Estimates(pd.Index(names, name="gain"), mean, covariance, df)
 
     def _observed_gain(self, sample: Sample) -> Array:

@@ -168,7 +168,7 @@ def resolve(choice: Any, keyword: str = "target") -> Target:
     if choice == "forest":
         from sklearn.ensemble import RandomForestRegressor
 
-        return Estimator(RandomForestRegressor(min_samples_leaf=10, max_features=0.7))
+        return Estimator(RandomForestRegressor(min_samples_leaf=10))
     return NAMED[choice]()
 
 

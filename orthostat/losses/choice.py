@@ -1,0 +1,66 @@
+"""Which loss a design and its keywords call for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from orthostat.design.build import Design
+from orthostat.design.roles import Roles
+from orthostat.errors import OrthostatError, require_choice
+from orthostat.losses.base import Loss
+from orthostat.losses.doses import Derivative, DoseGrid
+from orthostat.losses.effects import DoublyRobust, Plugin, Residual, Riesz
+from orthostat.losses.instruments import Compliers, PartiallyLinear
+from orthostat.losses.panels import FixedEffects
+
+LOSSES = ("auto", "r", "dr", "riesz", "plugin")
+
+
+def require_compatible(loss: str, roles: Roles) -> None:
+    require_choice("loss", loss, LOSSES)
+    if (roles.instruments and loss != "auto") or (roles.absorb and loss not in ("auto", "r")):
+        raise OrthostatError(f"`instrument` and `absorb` have losses of their own. Leave out loss={loss!r}.")
+    if loss == "riesz" and roles.propensity is not None:
+        raise OrthostatError('loss="riesz" learns the weights that `propensity` would give. Leave out one of them.')
+
+
+def effect_loss(design: Design, loss: str, flexible: bool) -> Loss:
+    if design.roles.instruments:
+        simple = design.arms == 2 and design.encoder.instruments.arms and not design.roles.absorb
+        return Compliers(design) if simple else PartiallyLinear(design)
+    if design.roles.absorb:
+        return FixedEffects(design, flexible)
+    if loss == "r" or (loss == "auto" and not design.arms):
+        return Residual(design)
+    if not design.arms and loss == "dr":
+        raise OrthostatError('loss="dr" needs arms. For a dose use "r" or "riesz"; for its values as arms, write C(T).')
+    if not design.arms:
+        return Derivative(design, corrected=loss == "riesz")
+    if loss in ("auto", "dr"):
+        # Weights would change which linear approximation a coefficient describes, so only flexible classes get them.
+        return DoublyRobust(design, precise=loss == "auto" and flexible)
+    return Riesz(design) if loss == "riesz" else Plugin(design)
+
+
+def policy_loss(design: Design, doses: Sequence[float] | None, precise: bool) -> Loss:
+    observed, treatment = design.rows.held.t, design.encoder.treatment
+    assert treatment is not None
+    if design.arms and doses is not None:
+        raise OrthostatError("`doses` is for a continuous treatment, and this one has arms.")
+    if design.arms:
+        return DoublyRobust(design, precise)
+    if treatment.values <= 10:
+        raise OrthostatError(
+            f"{treatment.name!r} has only {treatment.values} values. Write C({treatment.name}) to choose among them."
+        )
+    if doses is None:
+        decimals = 1 - int(np.floor(np.log10(observed.std())))
+        grid = np.unique(np.round(np.quantile(observed, np.linspace(0.1, 0.9, 7)), decimals))
+    else:
+        grid = pd.unique(np.asarray(doses, float))
+    if len(grid) < 2 or (doses is not None and not ((grid >= observed.min()) & (grid <= observed.max())).all()):
+        raise OrthostatError(
+            f"`doses` needs two or more values from {observed.min():g} to {observed.max():g}, the range in the data."
+        )
+    return DoseGrid(design, grid)
