@@ -6,7 +6,7 @@ import time
 import harness
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy import special
 from studies import bend, covariates
 
 import orthostat
@@ -16,7 +16,7 @@ N, CONTROLS = 10_000, "z + w1 + w2 + w3"
 
 def missing_outcomes(rng):
     data = covariates(rng, N)
-    mean, chance = data.x + 2 * bend(data), expit(0.5 + bend(data) + data.x)
+    mean, chance = data.x + 2 * bend(data), special.expit(0.5 + bend(data) + data.x)
     data["y"] = (mean + rng.normal(size=N)).where(rng.random(N) < chance)
     oracle = (
         orthostat.regress("y ~ x", data.assign(y=mean + ((data.y - mean) / chance).fillna(0)))
@@ -61,7 +61,7 @@ def transport(rng):
 
 def confounded(rng):
     data = covariates(rng, N)
-    data["t"] = 1 * (rng.random(N) < (chance := expit(bend(data))))
+    data["t"] = 1 * (rng.random(N) < (chance := special.expit(bend(data))))
     data["y"] = data.t * (1 + data.x) + 2 * bend(data) + (noise := rng.normal(size=N))
     oracle = np.mean(1 + data.x + (data.t - chance) / (chance * (1 - chance)) * noise)
     return data, data.groupby("t").y.mean().diff().iloc[1], oracle
@@ -106,9 +106,9 @@ def derivative(rng):
 
 def entry_game(rng):
     data = covariates(rng, N)
-    rival = expit(2 * bend(data) + data.x)
+    rival = special.expit(2 * bend(data) + data.x)
     data = data.assign(
-        b=1 * (rng.random(N) < rival), a=1 * (rng.random(N) < expit(1 + data.x - 2 * rival)), rival=rival
+        b=1 * (rng.random(N) < rival), a=1 * (rng.random(N) < special.expit(1 + data.x - 2 * rival)), rival=rival
     )
     logit = orthostat.Loss(lambda theta, z, g: np.logaddexp(0, theta) - z["y"] * theta)
     naive, oracle = (

@@ -210,6 +210,10 @@ def _rate(curves: list[Curve]) -> Check:
     return Check(name, worst.exponent, "unknown", f"{found} These data cannot tell.")
 
 
+def _rounded(value: float) -> str:
+    return f"{value:.2g}" if value < 99 else f"{float(f'{value:.2g}'):,.0f}"
+
+
 def _limit(rates: Rates, others: list[Check]) -> Check:
     status, ratio = {check.check: check.status for check in others}, rates.remainder / (rates.rmse + 1e-300)
     if status.get("overlap") == "fail":
@@ -233,10 +237,8 @@ def _limit(rates: Rates, others: list[Check]) -> Check:
             "unknown",
             "The nuisance models' error could not be measured, so what limits the estimate is unknown.",
         )
-    sizes = (
-        f"Sampling noise gives an error of about {rates.rmse:.3g}, "
-        f"and the nuisance models could add up to about {rates.remainder:.2g}."
-    )
+    added = f", and the nuisance models could add up to about {_rounded(rates.remainder)}" if rates.curves else ""
+    sizes = f"Sampling noise gives an error of about {_rounded(rates.rmse)}{added}."
     if ratio > 1:
         return Check(
             "limited_by",
@@ -251,11 +253,7 @@ def _limit(rates: Rates, others: list[Check]) -> Check:
             "warn",
             f"The estimate is limited by overlap. {sizes} More rows from the scarce groups would help most.",
         )
-    more = (
-        f" Halving it would take about {float(f'{rates.rows_needed(rates.rmse / 2):.2g}'):,.0f} rows."
-        if rates.rmse > 0
-        else ""
-    )
+    more = f" Halving it would take about {_rounded(rates.rows_needed(rates.rmse / 2))} rows." if rates.rmse > 0 else ""
     return Check("limited_by", ratio, "ok", f"The estimate is limited by sample size. {sizes}{more}")
 
 

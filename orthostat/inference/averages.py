@@ -258,11 +258,15 @@ def curve(fit: Estimation, name: str, population: str | None) -> Estimates:
     """The average effect at each value of one column, by a natural cubic spline; by group if it has few values."""
     held = fit.scored.held
     require_columns(held.source.frame, [name], "`effect_curve`")
+    if population is not None:
+        require_choice("population", population, fit.loss.averages.populations)
     column = held.frame[name]
     if not pd.api.types.is_numeric_dtype(column) or column.nunique() <= FEW_VALUES:
         return gate(fit, name, 4, population)[0]
     _require_pretreatment(fit, [name], "effect_curve")
-    values = numbers(held.frame, name, "column")
+    loss = fit.loss.averages
+    members = (loss.scores(held, population or loss.populations[0]).denominator != 0).any(1)
+    values = numbers(held.frame, name, "column")[members]
     count = int(np.clip(min([len(values), *held.cluster_counts[:1]]) ** 0.18, 3, 9))
     knots = np.unique(np.nanquantile(values, np.linspace(0.05, 0.95, count)))
     knots = knots if len(knots) > 1 else np.array([np.nanmin(values), np.nanmax(values)])

@@ -40,8 +40,9 @@ def coefficient_covariance(
         )
         if isinstance(problem.risk.shape, Power) and problem.risk.shape.p > 2:
             # A high power rests on its few largest residuals, but never on just one.
-            noise = np.minimum(noise, np.sort(noise, axis=0)[-min(3 * basis.size, len(noise))])
-        leverage = (smoother @ (values * noise.T[basis.output]) * sample.weight) ** 2
+            cap = np.sort(noise, axis=0)[-min(3 * basis.size, len(noise))] + 1e-300
+            noise = np.clip(noise / cap, 1e-6, 1)
+        leverage = (smoother / np.abs(smoother).max() @ (values * noise.T[basis.output]) * sample.weight) ** 2
         return influence.T, leverage.T
 
     return sandwich(fit.rows, terms, basis.size, fitted)
