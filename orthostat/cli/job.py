@@ -29,6 +29,7 @@ def _for_the_shell(message: object) -> str:
         if "--" not in str(message)
         else str(message)
     )
+    text = text.replace("Convert it with pd.to_datetime", "Write them as 2024-01-31")
     return text.replace("Convert it to numbers,", "Pass --decimal, --thousands or --na to read it as numbers,").strip()
 
 

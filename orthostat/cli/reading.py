@@ -53,7 +53,7 @@ def _tidied(frame: pd.DataFrame, names: Sequence[Any]) -> pd.DataFrame:
     for position in np.flatnonzero([pd.api.types.is_string_dtype(kind) for kind in frame.dtypes]):
         column = frame.iloc[:, position]
         if pd.api.types.infer_dtype(column) == "string":
-            column = column.str.strip()
+            column = column.str.normalize("NFC").str.replace("\xa0", " ").str.strip()
             dates = column.dropna().str.fullmatch(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?").all()
             frame.isetitem(position, pd.to_datetime(column, format="ISO8601") if dates else column)
     numbers = frame.select_dtypes("number").astype(float)
@@ -97,8 +97,9 @@ def _text(path: Path, formula: str, form: Format) -> pd.DataFrame:
     found, line = _header(options[sep][:TOP_ROWS], formula)
     if not found:
         raise OrthostatError(
-            f"No column of the formula is named at the top of {path.name}. "
-            "Check the names, or pass --sep or --encoding."
+            f"No column of the formula is named at the top of {path.name}, "
+            f"which starts {listing(lines[:1].str[:80]) or 'empty'}. "
+            "Check the names and their case, or pass --sep or --encoding."
         )
     names = options[sep][line]
     if sep != "," and not (form.decimal or form.thousands):

@@ -13,7 +13,7 @@ from orthostat.errors import OrthostatError, listing, suggestion
 from orthostat.rows import Array
 
 MISSING_LEVEL = "(missing)"
-NUMBER = r"\s*[-+−(]?[$€£]?\s*(?:\d[\d,. ']*|[.,]\d+)(?:[eE][-+]?\d+)?\s*[%$€£)]?\s*"
+NUMBER = r"\s*[-+−(]?[$€£]?\s*(?:\d[\d,. ']*|[.,]\d+)(?:[eE][-+]?\d+)?\s*[%$€£)-]?\s*"
 DATE = r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}(?:[ T].*)?"
 NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 
@@ -89,7 +89,10 @@ def _refuse_disguised(name: str, counts: pd.Series, categorical: bool) -> None:
             f"Convert it to numbers, or write C({name}) if it is a factor."
         )
     if len(counts) > max(50, counts.sum() / 2):
-        raise OrthostatError(f"{name!r} has {len(counts):,} different values, like an identifier. Leave it out.")
+        raise OrthostatError(
+            f"{name!r} has {len(counts):,} different values, like an identifier. "
+            "Leave it out, or make it a number or a date."
+        )
 
 
 def distinct(column: pd.Series) -> pd.Index:
