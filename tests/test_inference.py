@@ -174,8 +174,9 @@ def test_joint_bands_are_wider_and_match_scheffe(data):
     assert (1 + data.x).between(band["conf_low"], band["conf_high"]).mean() > 0.99
     curve = fit.effect_curve("x")
     assert pd.Series(1 + curve.index, curve.index).between(curve["conf_low"], curve["conf_high"]).all()
-    with pytest.raises(OrthostatError, match="effect_curve"):
-        quick("y ~ t | x", data, target="boost").predict_interval(joint=True)
+    for target in ("auto", "boost"):
+        band = quick("y ~ t | x | w", data, target=target).predict_interval(joint=True)
+        assert ((band["conf_high"] - band["estimate"]) / band["std_error"]).between(2.2, 4).all()
 
 
 def test_sensitivity_is_cinelli_and_hazletts_for_a_linear_model():

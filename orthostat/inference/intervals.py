@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from orthostat.errors import OrthostatError
 from orthostat.features import Features
 from orthostat.inference.coefficients import coefficient_covariance
 from orthostat.inference.estimates import gaussian_draws, joint_level, satterthwaite
@@ -109,15 +108,12 @@ class Uncertainty:
 
     def joint_level(self, x: Features, level: float) -> float:
         """The pointwise level at which the intervals at these points all hold together."""
-        if self.own is None or isinstance(self.fit.target, Auto):
-            raise OrthostatError(
-                f"A joint band needs a linear, sieve or kernel target, not {self.fit.target.name!r}. "
-                "For the effect along one modifier, `effect_curve` gives one for any fit."
-            )
-        x, basis = subsample(x, 2000), self.own.expansion.basis
-        values, draws = basis(x), gaussian_draws(self.own.covariance, 4000)
+        spread = self.own or (self.reference and self.reference[1])
+        assert spread
+        basis = spread.expansion.basis
+        values, draws = basis(subsample(x, 2000)), gaussian_draws(spread.covariance, 4000)
         paths = np.hstack([draws[:, basis.output == j] @ values[basis.output == j] for j in range(basis.outputs)])
-        return max(level, joint_level(paths / np.sqrt(self.own(x).T.ravel() + 1e-300), level))
+        return max(level, joint_level(paths / (np.sqrt((paths**2).mean(0)) + 1e-300), level))
 
 
 def uncertainties(fit: Estimation) -> list[Uncertainty]:
