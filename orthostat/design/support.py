@@ -36,13 +36,13 @@ def require_learnable_levels(design: Design, sample: Sample) -> None:
                 f"{name!r} has few rows in each level, so some of its confounding may remain. "
                 f'absorb="{name}" removes it all.'
             )
+    if sample.cluster is None or sample.absorbed:
+        return
     # The same for indicators that the user made.
-    indicators = [
-        j for j, column in enumerate(sample.x.columns) if len(column.bins) == 2 and sample.cluster is not None
-    ]
+    indicators = [j for j, column in enumerate(sample.x.columns) if len(column.bins) == 2]
     rare = [sample.x.values[j] != np.median(sample.x.values[j]) for j in indicators]
     lonely = [rows for rows in rare if fold[rows].nunique() == 1]
-    if len(lonely) > 2 and np.any(lonely, axis=0).mean() > 0.5 and not sample.absorbed:
+    if len(lonely) > 2 and np.any(lonely, axis=0).mean() > 0.5:
         raise _unseen("the indicator columns", "`absorb`")
 
 

@@ -85,12 +85,15 @@ class Uncertainty:
         assert spread is not None
         return default, spread
 
+    @property
+    def _spreads(self) -> list[Spread]:
+        """The fit's own spread, then the reference's. There is always at least one."""
+        return [spread for spread in (self.own, self.reference and self.reference[1]) if spread]
+
     def df(self, x: Features) -> Array:
         """A linear fit at a rare level rests on few rows. A shrunken fit leans on all of them."""
         if self.reference or not self.own:
-            return np.full(
-                len(x), min(spread.df[0] for spread in (self.own, self.reference and self.reference[1]) if spread)
-            )
+            return np.full(len(x), min(spread.df[0] for spread in self._spreads))
         own = self.own
         blocks = blockwise(lambda x: satterthwaite(own.expansion.basis(x).T ** 2 * np.diag(own.covariance), own.df), x)
         return np.concatenate(list(blocks))
@@ -108,8 +111,7 @@ class Uncertainty:
 
     def joint_level(self, x: Features, level: float) -> float:
         """The pointwise level at which the intervals at these points all hold together."""
-        spread = self.own or (self.reference and self.reference[1])
-        assert spread
+        spread = self._spreads[0]
         basis = spread.expansion.basis
         values, draws = basis(subsample(x, 2000)), gaussian_draws(spread.covariance, 4000)
         paths = np.hstack([draws[:, basis.output == j] @ values[basis.output == j] for j in range(basis.outputs)])
