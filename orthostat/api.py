@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from orthostat.call import Call
-from orthostat.design.build import Design, build
-from orthostat.design.columns import is_partitioned
-from orthostat.design.panel import build_panel
-from orthostat.design.population import encode_population, pool
-from orthostat.design.roles import Roles
+from orthostat.core.rows import Rows
+from orthostat.data.columns import is_partitioned
+from orthostat.data.dataset import Dataset, build
+from orthostat.data.panel import build_panel
+from orthostat.data.pooling import encode_population, pool
+from orthostat.data.roles import Roles
 from orthostat.diagnostics.orthogonality import by_nuisance
 from orthostat.errors import OrthostatError, listing, warn
+from orthostat.fitting.pipeline import Estimation, run
 from orthostat.inference.instruments import weakness
 from orthostat.inference.overlap import lack_of_support, leading_population, overlap, require_support
 from orthostat.inference.transport import require_shared_support
@@ -27,18 +29,16 @@ from orthostat.losses.panels import Differences
 from orthostat.losses.regression import Regression, Reweighted, require_power
 from orthostat.losses.written import PointwiseLoss
 from orthostat.parallel import cores
-from orthostat.pipeline import Estimation, run
 from orthostat.report.tables import ComparisonTable
 from orthostat.results.base import Result
 from orthostat.results.effects import DidResult, EffectResult
 from orthostat.results.policies import PolicyResult
-from orthostat.rows import Rows
 from orthostat.rules.policy import Goal, Policy
 from orthostat.targets import Constant, Target
 from orthostat.targets.aggregates import resolve
 
 
-def _partitioned(roles: Roles, data: Any, loss: str, target: Target, folds: Any) -> Design:
+def _partitioned(roles: Roles, data: Any, loss: str, target: Target, folds: Any) -> Dataset:
     refused = {
         f"target={target.name!r}": not target.additive,
         f"loss={loss!r}": loss == "riesz",
@@ -51,7 +51,7 @@ def _partitioned(roles: Roles, data: Any, loss: str, target: Target, folds: Any)
         raise OrthostatError(
             f"{' and '.join(names)} cannot be used with a Dask DataFrame. Fit a sample in memory instead."
         )
-    from orthostat import partitions
+    from orthostat.data import partitions
 
     return partitions.build(roles, data)
 
@@ -116,12 +116,12 @@ def cate(
     roles, target = call.roles(), resolve(target)
     require_compatible(loss, roles)
     with cores(n_jobs):
-        design = _partitioned(roles, data, loss, target, folds) if is_partitioned(data) else build(roles, call.frame)
-        chosen = effect_loss(design, loss, flexible=not target.parametric)
-        fit = run(design, chosen, target, call.settings)
+        dataset = _partitioned(roles, data, loss, target, folds) if is_partitioned(data) else build(roles, call.frame)
+        chosen = effect_loss(dataset, loss, flexible=not target.parametric)
+        fit = run(dataset, chosen, target, call.settings)
         if type(chosen) is DoublyRobust and loss == "auto" and not chosen.precise and leading_population(fit) != "all":
             # Without overlap the unweighted projection is not identified, and the weighted one is.
-            precise = DoublyRobust(design, precise=True)
+            precise = DoublyRobust(dataset, precise=True)
             fit = replace(fit, loss=precise, prepared=precise.prepare(fit.prepared, fit.crossfit))
         return EffectResult(_finished(fit), str(call), "Treatment effects")
 
@@ -157,8 +157,8 @@ def did(
     """
     call = Call(did, locals())
     with cores(n_jobs):
-        design, periods, start = build_panel(call.roles(), call.frame, unit, time)
-        fit = run(design, Differences(design), resolve(target), call.settings)
+        dataset, periods, start = build_panel(call.roles(), call.frame, unit, time)
+        fit = run(dataset, Differences(dataset), resolve(target), call.settings)
         return DidResult(_finished(fit), str(call), "Difference-in-differences", periods, start)
 
 
@@ -210,18 +210,18 @@ def policy(
     call = Call(policy, locals())
     goal = Goal(rule, depth, cost, budget, maximize, min_leaf, variance_penalty, loss)
     with cores(n_jobs):
-        design, target = (
+        dataset, target = (
             build(call.roles(extras=[name for name in goal.costs if isinstance(name, str)]), call.frame),
             resolve(target),
         )
-        scores = policy_loss(design, doses, precise=loss == "auto")
-        learned = Policy(run(design, scores, target, call.settings), goal)
+        scores = policy_loss(dataset, doses, precise=loss == "auto")
+        learned = Policy(run(dataset, scores, target, call.settings), goal)
         if lack_of_support(learned.fit, "all"):
             raise OrthostatError(
                 "No rule can be valued: many rows have no counterpart in another arm. "
                 "Keep only the rows where the arms overlap."
             )
-        design.encoder.clusters.require_uncrossed("policy")
+        dataset.encoder.clusters.require_uncrossed("policy")
         learned.caution()
         return PolicyResult(learned.fit, str(call), "Treatment rule", learned)
 
@@ -259,26 +259,27 @@ def regress(
             'Use `population` or missing="model", not both. Rows with no outcome can be part of the population.'
         )
     with cores(n_jobs):
-        design = build(call.roles(treatment="absent"), call.frame)
+        dataset = build(call.roles(treatment="absent"), call.frame)
         if population is not None:
             if np.ndim(folds) or isinstance(folds, str):
                 raise OrthostatError("With `population`, give `folds` as a number.")
-            design = replace(
-                design, rows=Rows(pool(design.encoder, design.rows.held, encode_population(design.encoder, population)))
+            dataset = replace(
+                dataset,
+                rows=Rows(pool(dataset.encoder, dataset.rows.held, encode_population(dataset.encoder, population))),
             )
-        seen = design.rows.held.values.get("observed", np.ones(1, bool))
+        seen = dataset.rows.held.values.get("observed", np.ones(1, bool))
         if not seen.all() and min(seen.sum(), (~seen).sum()) < 5:
             raise OrthostatError(
                 f"The outcome is seen in {seen.sum():,} rows and missing in {(~seen).sum():,}: "
                 'too few to model. Use missing="drop".'
             )
-        loss = Regression(design, p) if seen.all() else Reweighted(design, p, shifted=population is not None)
-        if seen.all() and design.roles.controls.terms and missing != "model":
+        loss = Regression(dataset, p) if seen.all() else Reweighted(dataset, p, shifted=population is not None)
+        if seen.all() and dataset.roles.controls.terms and missing != "model":
             warn(
-                f"{listing(design.roles.controls.variables)} after the bar is not in the fit. "
+                f"{listing(dataset.roles.controls.variables)} after the bar is not in the fit. "
                 'It serves only missing="model" and `population`.'
             )
-        fit = run(design, loss, resolve(target), call.settings)
+        fit = run(dataset, loss, resolve(target), call.settings)
         if found := overlap(fit):
             require_shared_support(found, loss.populations[0])
         return Result(_finished(fit), str(call), "Regression")
@@ -307,17 +308,17 @@ def entry_game(
     """
     call = Call(entry_game, locals())
     with cores(n_jobs):
-        design, target = build(call.roles(), call.frame), resolve(target)
-        rival = design.encoder.treatment
-        if rival is None or rival.count != 2 or not design.encoder.binary_outcome:
+        dataset, target = build(call.roles(), call.frame), resolve(target)
+        rival = dataset.encoder.treatment
+        if rival is None or rival.count != 2 or not dataset.encoder.binary_outcome:
             raise OrthostatError("In an entry game both players' choices must be 0 or 1.")
-        x = design.rows.held.x
-        saturated = np.unique(x.values[:, :50_000], axis=1).shape[1] <= design.encoder.modifier_count + 1
-        if saturated or not (design.roles.controls.terms or target.parametric):
+        x = dataset.rows.held.x
+        saturated = np.unique(x.values[:, :50_000], axis=1).shape[1] <= dataset.encoder.modifier_count + 1
+        if saturated or not (dataset.roles.controls.terms or target.parametric):
             raise OrthostatError(
                 "The rival's effect is not identified here. Add something that shifts only the rival: `A ~ B | X | W`."
             )
-        return Result(_finished(run(design, Entry(rival.name), target, call.settings)), str(call), "Entry game")
+        return Result(_finished(run(dataset, Entry(rival.name), target, call.settings)), str(call), "Entry game")
 
 
 def _written(loss: Any) -> PointwiseLoss:
@@ -353,8 +354,8 @@ def learn(
     """
     call, written = Call(learn, locals()), _written(loss)
     with cores(n_jobs):
-        design = build(call.roles(treatment="optional", extras=written.columns), call.frame)
-        fit = run(design, Custom(written, design), resolve(target), call.settings)
+        dataset = build(call.roles(treatment="optional", extras=written.columns), call.frame)
+        fit = run(dataset, Custom(written, dataset), resolve(target), call.settings)
         require_support(fit, "all")
         # A penalty would hide a risk that has no minimum, and the best constant does not.
         Constant().fit(fit.problems)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from orthostat.design.columns import as_frame, is_partitioned
-from orthostat.design.formula import caller_scope
-from orthostat.design.roles import Roles
-from orthostat.pipeline import Settings
+from orthostat.data.columns import as_frame, is_partitioned
+from orthostat.data.formula import caller_scope
+from orthostat.data.roles import Roles
+from orthostat.fitting.pipeline import Settings
 
 ROLE_KEYWORDS = ("cluster", "weights", "propensity", "baseline", "instrument", "absorb", "missing")
 

@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 import orthostat
-from orthostat import OrthostatError, OrthostatWarning, partitions
+from orthostat import OrthostatError, OrthostatWarning
 from orthostat.cli import app
+from orthostat.data import partitions
 
 FORMULA = "y ~ t | bs(x, df=4) + g | w"
 ROLES = {"folds": "fold", "cluster": "school", "weights": "weight"}

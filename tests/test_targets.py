@@ -12,8 +12,8 @@ from sklearn.linear_model import LinearRegression
 
 import orthostat
 from orthostat import OrthostatError, targets
-from orthostat.features import Column
-from orthostat.risk import GAMMA, LOGISTIC, SQUARE, Power, Risk
+from orthostat.core.features import Column
+from orthostat.core.risk import GAMMA, LOGISTIC, SQUARE, Power, Risk
 from orthostat.targets.aggregates import convex_weights, star_weights
 
 CLASSES = [

@@ -13,8 +13,8 @@ import pandas as pd
 
 from orthostat import api
 from orthostat.cli.reading import Format, mentions, read
-from orthostat.design.columns import is_partitioned
-from orthostat.design.formula import ALIAS, parse
+from orthostat.data.columns import is_partitioned
+from orthostat.data.formula import ALIAS, parse
 from orthostat.errors import OrthostatError, OrthostatWarning, require_choice
 from orthostat.files import replacing
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from orthostat.core.rows import Array, subsample
 from orthostat.diagnostics.learning import Curve
 from orthostat.diagnostics.rates import Rates
+from orthostat.fitting.assignment import FLOOR
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.instruments import first_stage, weakness
 from orthostat.inference.overlap import lack_of_support, leading_population, overlap
-from orthostat.losses.assignment import FLOOR
 from orthostat.losses.instruments import Instrumented
-from orthostat.pipeline import Estimation
-from orthostat.rows import Array, subsample
 
 SEVERITY = ("fail", "warn", "unknown", "ok")
 
@@ -63,7 +63,7 @@ def _overlap(fit: Estimation) -> Check:
     message = (
         f"{clipping} After weighting, the weakest group is worth {found.effective[population][arms].min():,.0f} rows."
     )
-    if share > 0.01 or (kept < 0.2 and not fit.design.roles.weights):
+    if share > 0.01 or (kept < 0.2 and not fit.dataset.roles.weights):
         remedy = (
             'Consider population="overlap".' if "overlap" in loss.populations else "Consider a narrower population."
         )
@@ -124,7 +124,7 @@ def _balance(fit: Estimation) -> Check:
 
 def quick_checks(fit: Estimation) -> list[Check]:
     """Checks that refit nothing."""
-    checks, causal = [], fit.design.encoder.treatment and fit.loss.averages.populations and not fit.loss.outputs
+    checks, causal = [], fit.dataset.encoder.treatment and fit.loss.averages.populations and not fit.loss.outputs
     if fit.loss.assignment or causal:
         checks.append(_overlap(fit))
     if causal:
@@ -136,8 +136,8 @@ def quick_checks(fit: Estimation) -> list[Check]:
             weakness(fit) or f"The first-stage F is {stage.strength:,.1f}. Above 10 is usable, and above 100 is strong."
         )
         checks.append(Check("instrument", stage.strength, status, message))
-    if fit.design.encoder.clusters.levels:
-        fewest = int(min(fit.design.units.min(), *fit.rows.held.cluster_counts))
+    if fit.dataset.encoder.clusters.levels:
+        fewest = int(min(fit.dataset.units.min(), *fit.rows.held.cluster_counts))
         message = (
             f"The smallest arm or way of clustering has {fewest:,} clusters. With 15 or more, intervals are reliable."
         )
@@ -154,7 +154,7 @@ def quick_checks(fit: Estimation) -> list[Check]:
 
 def _model(role: str, curves: list[Curve], fit: Estimation) -> Check:
     name, own = f"{role}_model", [curve for curve in curves if curve.role == role]
-    if role == "treatment" and not own and fit.design.roles.propensity is not None:
+    if role == "treatment" and not own and fit.dataset.roles.propensity is not None:
         return Check(name, 0.0, "ok", "The propensities are known, so nothing was fitted.")
     if not own or not all(np.isfinite(curve.missed) for curve in own):
         return Check(

@@ -8,12 +8,12 @@ import pandas as pd
 from scipy import linalg
 from scipy.optimize import brentq
 
-from orthostat.features import Features, Problem
+from orthostat.core.features import Features, Problem
+from orthostat.core.rows import Array, Rows, subsample
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.intervals import Uncertainty, uncertainties
 from orthostat.numerics.basis import Basis, Line
 from orthostat.numerics.newton import expand, gram
-from orthostat.pipeline import Estimation
-from orthostat.rows import Array, Rows, subsample
 from orthostat.targets import Aggregate, Constant, Lasso, Neural, Skeleton, Sparse, Target
 from orthostat.targets.adaptive import Boosted
 from orthostat.targets.base import Blend, Expansion, Predictor, split
@@ -164,7 +164,7 @@ def coverage_constant(fit: Estimation) -> float:
 
 def importance(fit: Estimation) -> pd.Series:
     """For the terms that matter most, the standard deviation of the part of the fit that shuffling them changes."""
-    x, terms = subsample(fit.rows.held.modifiers, 1000), fit.design.encoder.terms
+    x, terms = subsample(fit.rows.held.modifiers, 1000), fit.dataset.encoder.terms
     t, order = fit.predictor(x), np.random.default_rng(0).permutation(len(x))
     hints = pd.Series([_association(x, j, t - t.mean(0)) for j in range(x.width)], terms[: x.width], float)
     spreads = {}

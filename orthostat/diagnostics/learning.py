@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from orthostat.crossfit import deal
-from orthostat.learners import ROLES, Nuisance, learn
+from orthostat.core.risk import SQUARE
+from orthostat.core.rows import Array, Rows, subsample
+from orthostat.data.sample import Sample
+from orthostat.fitting.crossfit import deal
+from orthostat.fitting.learners import ROLES, Nuisance, learn
+from orthostat.fitting.pipeline import Estimation
 from orthostat.losses.panels import levels_of
 from orthostat.parallel import LIGHT_ROWS, each
-from orthostat.pipeline import Estimation
-from orthostat.risk import SQUARE
-from orthostat.rows import Array, Rows, subsample
-from orthostat.sample import Sample
 
 # Each point of a curve: how many disjoint parts the rows are cut into, and how many of those are fitted.
 CUTS = ((2, 2), (6, 2), (20, 3))
@@ -128,7 +128,7 @@ def _curve(fit: Estimation, nuisance: Nuisance) -> Curve:
     trained = (
         len(whole) / fit.rows.held_share * (1 if fit.settings.scheme == "split" else 1 - 1 / max(fit.crossfit.folds, 2))
     )
-    sample = subsample(whole, max(12_000, fit.design.nobs // 25), fit.seed)
+    sample = subsample(whole, max(12_000, fit.dataset.nobs // 25), fit.seed)
     strata = _strata(nuisance, sample)
     units = pd.Series(sample.position if sample.cluster is None else sample.cluster).groupby(strata).nunique().min()
     if len(sample) < 2 * FEWEST_ROWS or units < 6:

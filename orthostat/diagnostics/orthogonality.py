@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from orthostat.core.risk import LOGISTIC
+from orthostat.core.rows import Array, subsample
+from orthostat.data.sample import Sample
 from orthostat.diagnostics.learning import learned, residual, rows_of
-from orthostat.learners import Nuisance
-from orthostat.losses.base import Loss
+from orthostat.fitting.learners import Nuisance
+from orthostat.fitting.loss import Loss
+from orthostat.fitting.pipeline import Estimation
 from orthostat.numerics.levels import series
 from orthostat.numerics.newton import solve
-from orthostat.pipeline import Estimation
-from orthostat.risk import LOGISTIC
-from orthostat.rows import Array, subsample
-from orthostat.sample import Sample
 
 STEPS = 2.0 ** np.arange(-7, -0.9, 0.5)
 MOST_ROWS = 50_000

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from orthostat.core.risk import Power
+from orthostat.core.rows import Array, subsample
 from orthostat.errors import OrthostatError
+from orthostat.fitting.pipeline import Estimation
 from orthostat.numerics.levels import series
-from orthostat.pipeline import Estimation
-from orthostat.risk import Power
-from orthostat.rows import Array, subsample
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def guarantee(fit: Estimation, excess: float, delta: float) -> Guarantee:
         raise OrthostatError(f"delta={delta!r} must be a probability above 0.")
     sample, shape = subsample(fit.rows.held, 20_000), fit.problems.held.risk.shape
     assert isinstance(shape, Power)
-    p, n, design = shape.p, fit.design.nobs, series(sample.modifiers, rich=False)
+    p, n, design = shape.p, fit.dataset.nobs, series(sample.modifiers, rich=False)
     t, y = fit.predictor(sample.modifiers)[:, 0], sample.y
     if np.abs(y - t).max() <= 1e-9 * np.ptp(y):
         return _exact(series(fit.rows.held.modifiers, rich=False), delta)
@@ -95,7 +95,7 @@ def guarantee(fit: Estimation, excess: float, delta: float) -> Guarantee:
         else:
             constants = sigma_squared ** (3 - p) * (whitened**2).sum(0).mean() ** (2 - p) * np.mean(curvature**2)
             bound = (32768 * rate + (2097152 * rate * constants) ** (1 / (p - 1))) / (p - 1)
-    independent = sample.cluster is None and not fit.design.roles.weights
+    independent = sample.cluster is None and not fit.dataset.roles.weights
     message = f"Theorem {theorem} needs {required:,.0f} independent rows, and there are {n:,}" + (
         "" if independent else " clustered or weighted ones"
     )

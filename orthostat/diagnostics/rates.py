@@ -10,10 +10,10 @@ from orthostat.diagnostics import complexity, learning, orthogonality
 from orthostat.diagnostics.complexity import Complexity
 from orthostat.diagnostics.pnorm import Guarantee, guarantee
 from orthostat.errors import OrthostatError
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.overlap import overlap
 from orthostat.losses.regression import Regression
 from orthostat.parallel import cores
-from orthostat.pipeline import Estimation
 from orthostat.targets import Linear
 
 MEASURED, BOUND = "measured", "bound, up to constants"
@@ -72,7 +72,7 @@ class Rates:
 
     @property
     def oracle_rate(self) -> float:
-        return self.fit.design.nobs**-self.oracle_exponent
+        return self.fit.dataset.nobs**-self.oracle_exponent
 
     @property
     def curves(self) -> list[learning.Curve]:
@@ -158,7 +158,7 @@ class Rates:
         if not rmse > 0:
             raise OrthostatError(f"rmse={rmse!r} must be positive.")
         return float(
-            np.ceil(self.fit.design.nobs * (self.rmse / rmse) ** ((1 if self.policy else 2) / self.oracle_exponent))
+            np.ceil(self.fit.dataset.nobs * (self.rmse / rmse) ** ((1 if self.policy else 2) / self.oracle_exponent))
         )
 
     def guarantee(self, delta: float = 0.05) -> Guarantee:
@@ -183,7 +183,7 @@ class Rates:
             "rmse": (self.rmse, own, "the same, in the target's units"),
             "effective_dimension": (self.effective_dimension, own, "parameters in use"),
             "complexity": (
-                self.complexity.capacity / self.fit.design.nobs,
+                self.complexity.capacity / self.fit.dataset.nobs,
                 BOUND,
                 f"{self.complexity.formula}, over n",
             ),

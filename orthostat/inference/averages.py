@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 from scipy.interpolate import CubicSpline
 
-from orthostat.crossfit import one_split
-from orthostat.design.columns import Variable, distinct, is_missing, require_columns
-from orthostat.design.formula import caller_scope, parse
-from orthostat.design.matrix import Matrix, independent
-from orthostat.design.roles import numbers
+from orthostat.core.rows import Array, Rows
+from orthostat.data.columns import Variable, distinct, is_missing, require_columns
+from orthostat.data.formula import caller_scope, parse
+from orthostat.data.matrix import Matrix, independent
+from orthostat.data.roles import numbers
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, listing, require_choice, require_count, warn
+from orthostat.fitting.crossfit import one_split
+from orthostat.fitting.loss import Scores
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.estimates import Estimates, labelled, sandwich
 from orthostat.inference.overlap import require_support
-from orthostat.losses.base import Scores
-from orthostat.pipeline import Estimation
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 
 Basis = Callable[[Sample], Array]
 MOST_GROUPS = 200
@@ -28,8 +28,8 @@ FEW_VALUES = 10
 
 
 def contrasts(fit: Estimation) -> list[str]:
-    treatment = fit.design.encoder.treatment
-    return list(fit.loss.outputs) or (treatment.contrasts if treatment else [fit.design.roles.outcome.label])
+    treatment = fit.dataset.encoder.treatment
+    return list(fit.loss.outputs) or (treatment.contrasts if treatment else [fit.dataset.roles.outcome.label])
 
 
 def ones(sample: Sample) -> Array:
@@ -86,7 +86,7 @@ def by_split(fit: Estimation, population: str) -> pd.DataFrame:
 
 
 def _require_pretreatment(fit: Estimation, names: list[str], method: str) -> None:
-    roles = fit.design.roles
+    roles = fit.dataset.roles
     for name in set(names) & {*roles.outcome.variables, *(roles.treatment.variables if roles.treatment else ())}:
         if name not in roles.covariates:
             raise OrthostatError(
@@ -96,7 +96,7 @@ def _require_pretreatment(fit: Estimation, names: list[str], method: str) -> Non
 
 def _warn_if_unadjusted(fit: Estimation, names: list[str], basis: Basis) -> None:
     """A column that predicts treatment and was not adjusted for may confound the effects within its groups."""
-    roles, sample, loss = fit.design.roles, fit.scored.held, fit.loss.averages
+    roles, sample, loss = fit.dataset.roles, fit.scored.held, fit.loss.averages
     if outside := [name for name in names if name not in (*roles.covariates, *roles.absorb)]:
         terms = basis(sample).T * (sample.weight * loss.scores(sample, loss.populations[-1]).riesz[:, 0])[:, None]
         if sample.cluster is not None:
@@ -109,7 +109,7 @@ def _warn_if_unadjusted(fit: Estimation, names: list[str], basis: Basis) -> None
 
 
 def blp(fit: Estimation, terms: Any, population: str | None) -> Estimates:
-    encoder, held = fit.design.encoder, fit.scored.held
+    encoder, held = fit.dataset.encoder, fit.scored.held
     if terms is None:
         names, variables = held.modifiers.names, []
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from orthostat.features import Problem
+from orthostat.core.features import Problem
+from orthostat.core.risk import Power
+from orthostat.core.rows import Array, Rows
+from orthostat.data.sample import Sample
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.averages import to_units
 from orthostat.inference.estimates import Estimates, sandwich, tidy_table
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.newton import Quadratic, expand, newton, solve
-from orthostat.pipeline import Estimation
-from orthostat.risk import Power
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 from orthostat.targets import Linear
 from orthostat.targets.base import Expansion, parts, split
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orthostat.core.features import Features
+from orthostat.core.rows import Array, Rows
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError
-from orthostat.features import Features
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.averages import contrasts
 from orthostat.inference.estimates import Estimates, sandwich, weighted_means
 from orthostat.numerics.levels import Levels, series
 from orthostat.numerics.newton import solve
-from orthostat.pipeline import Estimation
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 from orthostat.targets.aggregates import held_out, resolve
 
 
@@ -44,7 +44,7 @@ def compare(fit: Estimation, targets: Any) -> pd.DataFrame:
 
 def textbook(fit: Estimation, adjusted: bool) -> Estimates:
     """Least squares of the outcome on the treatment: raw, or with the covariates, fixed effects and instruments."""
-    sample, arms = fit.rows.held, fit.design.arms
+    sample, arms = fit.rows.held, fit.dataset.arms
     treatment = np.eye(arms)[sample.t].T[1:] if arms else sample.t[None]
     instruments = sample.values["instruments"].T if adjusted and "instruments" in sample.values else treatment
     controls = series(sample.x if adjusted else Features(sample.x.values[:0], ()), rich=False)

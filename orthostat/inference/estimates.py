@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from orthostat.core.rows import Array, Rows, group_sums
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, listing, warn
-from orthostat.rows import Array, Rows, group_sums
-from orthostat.sample import Sample
 
 DRAWS = 10_000
 # Wide covariances pool the clusters beyond this many, which keeps them unbiased.

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from orthostat.core.rows import Array, Rows
+from orthostat.data.sample import Sample
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.averages import contrasts
 from orthostat.inference.estimates import sandwich
 from orthostat.inference.overlap import leading_population
 from orthostat.inference.ranking import on_ranks, ranked, require_modifiers
-from orthostat.pipeline import Estimation
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 
 MOST_DIRECTIONS = 100
 Row = tuple[float, float, float]
@@ -74,7 +74,7 @@ def _held_out_tests(fit: Estimation, contrast: int) -> dict[str, Row]:
 
 
 def _tests(fit: Estimation, contrast: int) -> pd.DataFrame:
-    sample, test, terms = fit.scored.held, ScoreTest(fit, contrast), fit.design.encoder.terms
+    sample, test, terms = fit.scored.held, ScoreTest(fit, contrast), fit.dataset.encoder.terms
     members: dict[str, list[int]] = {}
     for j in range(sample.modifier_count):
         members.setdefault(terms[j], []).append(j)
@@ -85,7 +85,7 @@ def _tests(fit: Estimation, contrast: int) -> pd.DataFrame:
     }
     if sample.modifier_count <= min(MOST_DIRECTIONS, test.units / 3):
         joint = {"trends": test(np.array([_directions(sample, j)[0] for j in range(sample.modifier_count)]))} | joint
-    held_out = {} if fit.design.encoder.clusters.crossed else _held_out_tests(fit, contrast)
+    held_out = {} if fit.dataset.encoder.clusters.crossed else _held_out_tests(fit, contrast)
     overall = simes([row[2] for row in [*joint.values(), *held_out.values()][: len(joint) + 1]])
     rows = {"overall": (np.nan, np.nan, overall)} | joint | {f"modifier {term}": row for term, row in each.items()}
     table = pd.DataFrame(rows, ["statistic", "df", "p_value"]).T

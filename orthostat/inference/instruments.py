@@ -7,9 +7,9 @@ import pandas as pd
 from scipy import linalg, special
 
 from orthostat.errors import OrthostatError
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.estimates import Estimates, critical_value, weighted_means
 from orthostat.losses.instruments import Instrumented
-from orthostat.pipeline import Estimation
 
 WEAK = 10
 
@@ -66,7 +66,7 @@ def first_stage(fit: Estimation) -> FirstStage:
     loss = fit.loss
     if not isinstance(loss, Instrumented):
         raise OrthostatError("This fit has no instrument. Pass `instrument=` to `cate`.")
-    index = pd.RangeIndex(2 * fit.design.encoder.instruments.count)
+    index = pd.RangeIndex(2 * fit.dataset.encoder.instruments.count)
     return fit.once(
         "first stage", lambda: FirstStage(weighted_means(fit.rows, lambda s: np.hstack(loss.first_stages(s)), index))
     )

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from orthostat.features import Features
+from orthostat.core.features import Features
+from orthostat.core.rows import Array, blockwise, subsample
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.coefficients import coefficient_covariance
 from orthostat.inference.estimates import gaussian_draws, joint_level, satterthwaite
-from orthostat.pipeline import Estimation
-from orthostat.rows import Array, blockwise, subsample
 from orthostat.targets import Auto, Linear
 from orthostat.targets.adaptive import Boosted
 from orthostat.targets.base import Expansion, Predictor, parts, split

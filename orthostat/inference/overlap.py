@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orthostat.core.rows import Array, Rows
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError
-from orthostat.losses.assignment import FLOOR, Assignment
-from orthostat.pipeline import Estimation
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
+from orthostat.fitting.assignment import FLOOR, Assignment
+from orthostat.fitting.pipeline import Estimation
 
 # An average is refused once this share of its population has almost no counterpart in another arm.
 UNSUPPORTED = 0.10

@@ -9,15 +9,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from orthostat.core.rows import Array, Rows, subsample
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, require_count
+from orthostat.fitting.loss import Scores
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.averages import contrasts, project
 from orthostat.inference.estimates import Estimates, labelled, sandwich
 from orthostat.inference.overlap import leading_population
-from orthostat.losses.base import Scores
 from orthostat.parallel import LIGHT_ROWS, each
-from orthostat.pipeline import Estimation
-from orthostat.rows import Array, Rows, subsample
-from orthostat.sample import Sample
 from orthostat.targets import Auto, Constant, Linear
 
 FOLDS = 5
@@ -26,7 +26,7 @@ TRAINING_ROWS = 100_000
 
 def require_modifiers(fit: Estimation, method: str) -> None:
     fit.require_memory(method)
-    if not fit.design.encoder.modifier_count:
+    if not fit.dataset.encoder.modifier_count:
         raise OrthostatError(
             f"`{method}` needs effect modifiers, as in `Y ~ T | X1 + X2`. For the average use `ate()`."
         )
@@ -83,7 +83,7 @@ def _stacked(fit: Estimation, tables: list[pd.DataFrame]) -> pd.DataFrame:
 
 def _groups(fit: Estimation, count: int, method: str) -> list[Array]:
     require_modifiers(fit, method)
-    fit.design.encoder.clusters.require_uncrossed(method)
+    fit.dataset.encoder.clusters.require_uncrossed(method)
     require_count("groups", count, 2)
     if count > len(ranked(fit)) / 8:
         raise OrthostatError(f"groups={count} is too many for {len(ranked(fit)):,} held-out rows.")

@@ -8,13 +8,13 @@ import pandas as pd
 from scipy import special
 from scipy.optimize import brentq
 
+from orthostat.core.rows import Array, Rows
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, suggestion
+from orthostat.fitting.loss import Scores
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.averages import ate, contrasts
 from orthostat.inference.estimates import Estimates, critical_value, weighted_means
-from orthostat.losses.base import Scores
-from orthostat.pipeline import Estimation
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ def exposures(fit: Estimation, population: str) -> list[Exposure]:
 
 def _benchmark(fit: Estimation, names: list[str], population: str) -> list[tuple[float, float, float]]:
     """Refit without some covariates, to see how much of each variance they explain, and how far the estimate moves."""
-    encoder, sample = fit.design.encoder, fit.prepared.held
+    encoder, sample = fit.dataset.encoder, fit.prepared.held
     uses = {
         part.spelled(term): set(part.aliases(term).values())
         for part in (encoder.roles.modifiers, encoder.roles.controls)
@@ -101,7 +101,7 @@ def _benchmark(fit: Estimation, names: list[str], population: str) -> list[tuple
                 f"The benchmark {name!r} is not a covariate with columns in this fit. {suggestion(name, encoder.terms)}"
             )
     kept = [j for j, column in enumerate(columns) if not column & set(names)]
-    short = replace(sample, x=sample.x.select(kept), modifier_count=0, values=fit.design.rows.held.values)
+    short = replace(sample, x=sample.x.select(kept), modifier_count=0, values=fit.dataset.rows.held.values)
     crossfit = fit.crossfit.fresh()
     refitted = _exposures(fit, crossfit.evaluated(fit.loss.averages.prepare(Rows(short), crossfit)), population)
     gains = []

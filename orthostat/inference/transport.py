@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orthostat.crossfit import deal
-from orthostat.design.population import encode_population, pool
+from orthostat.core.rows import Array, Rows
+from orthostat.data.pooling import encode_population, pool
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError
+from orthostat.fitting.assignment import Assignment
+from orthostat.fitting.crossfit import deal
+from orthostat.fitting.loss import Scores
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.averages import contrasts, ones, project
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.overlap import UNSUPPORTED, Overlap, measure
-from orthostat.losses.assignment import Assignment
-from orthostat.losses.base import Scores
 from orthostat.losses.effects import DoublyRobust
-from orthostat.pipeline import Estimation
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 
 
 def require_shared_support(found: Overlap, population: str) -> None:
@@ -37,7 +37,7 @@ def transported(fit: Estimation, data: Any) -> Estimates:
         raise OrthostatError(
             "An average for another population needs a treatment with arms, and no instrument or panel."
         )
-    other, scores = encode_population(fit.design.encoder, data), loss.scores(sample, "all")
+    other, scores = encode_population(fit.dataset.encoder, data), loss.scores(sample, "all")
     if not loss.assignment.known:
         lacking = (fit.crossfit.predict("propensity", other) < loss.assignment.floor).any(1)
         if (share := np.average(lacking, weights=other.weight)) > UNSUPPORTED:
@@ -47,7 +47,7 @@ def transported(fit: Estimation, data: Any) -> Estimates:
     means, zeros = fit.crossfit.predict("outcome", other), np.zeros((len(other), scores.riesz.shape[1]))
     study = sample.adding(effect=0 * scores.riesz, correction=scores.riesz * scores.residual, riesz=scores.riesz)
     pooled = pool(
-        fit.design.encoder, study, other.adding(effect=means[:, 1:] - means[:, :1], correction=zeros, riesz=zeros)
+        fit.dataset.encoder, study, other.adding(effect=means[:, 1:] - means[:, :1], correction=zeros, riesz=zeros)
     )
 
     def arm(sample: Sample) -> Array:
@@ -78,7 +78,7 @@ def period_effect(fit: Estimation, period: int) -> Estimates:
         return Estimates(pd.Index([period]), np.full(1, np.nan), np.full((1, 1), np.nan), np.ones(1))
     sample = replace(sample, y=sample.values["changes"][:, period])
     # The units seen in this period may differ from the rest, and then so does the propensity.
-    reused = ["propensity"] if len(sample) == len(fit.prepared.held) or fit.design.roles.propensity is not None else []
+    reused = ["propensity"] if len(sample) == len(fit.prepared.held) or fit.dataset.roles.propensity is not None else []
     crossfit = fit.crossfit.fresh()
     rows = fit.loss.prepare(Rows(replace(sample, values={name: sample.values[name] for name in reused})), crossfit)
     return project(crossfit.evaluated(rows), partial(fit.loss.scores, population="treated"), ones, pd.Index([period]))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from orthostat.design.build import Design
-from orthostat.design.roles import Roles
+from orthostat.data.dataset import Dataset
+from orthostat.data.roles import Roles
 from orthostat.errors import OrthostatError, require_choice
-from orthostat.losses.base import Loss
+from orthostat.fitting.loss import Loss
 from orthostat.losses.doses import Derivative, DoseGrid
 from orthostat.losses.effects import DoublyRobust, Plugin, Residual, Riesz
 from orthostat.losses.instruments import Compliers, PartiallyLinear
@@ -25,31 +25,31 @@ def require_compatible(loss: str, roles: Roles) -> None:
         raise OrthostatError('loss="riesz" learns the weights that `propensity` would give. Leave out one of them.')
 
 
-def effect_loss(design: Design, loss: str, flexible: bool) -> Loss:
-    if design.roles.instruments:
-        simple = design.arms == 2 and design.encoder.instruments.arms and not design.roles.absorb
-        return Compliers(design) if simple else PartiallyLinear(design)
-    if design.roles.absorb:
-        return FixedEffects(design, flexible)
-    if loss == "r" or (loss == "auto" and not design.arms):
-        return Residual(design)
-    if not design.arms and loss == "dr":
+def effect_loss(dataset: Dataset, loss: str, flexible: bool) -> Loss:
+    if dataset.roles.instruments:
+        simple = dataset.arms == 2 and dataset.encoder.instruments.arms and not dataset.roles.absorb
+        return Compliers(dataset) if simple else PartiallyLinear(dataset)
+    if dataset.roles.absorb:
+        return FixedEffects(dataset, flexible)
+    if loss == "r" or (loss == "auto" and not dataset.arms):
+        return Residual(dataset)
+    if not dataset.arms and loss == "dr":
         raise OrthostatError('loss="dr" needs arms. For a dose use "r" or "riesz"; for its values as arms, write C(T).')
-    if not design.arms:
-        return Derivative(design, corrected=loss == "riesz")
+    if not dataset.arms:
+        return Derivative(dataset, corrected=loss == "riesz")
     if loss in ("auto", "dr"):
         # Weights would change which linear approximation a coefficient describes, so only flexible classes get them.
-        return DoublyRobust(design, precise=loss == "auto" and flexible)
-    return Riesz(design) if loss == "riesz" else Plugin(design)
+        return DoublyRobust(dataset, precise=loss == "auto" and flexible)
+    return Riesz(dataset) if loss == "riesz" else Plugin(dataset)
 
 
-def policy_loss(design: Design, doses: Sequence[float] | None, precise: bool) -> Loss:
-    observed, treatment = design.rows.held.t, design.encoder.treatment
+def policy_loss(dataset: Dataset, doses: Sequence[float] | None, precise: bool) -> Loss:
+    observed, treatment = dataset.rows.held.t, dataset.encoder.treatment
     assert treatment is not None
-    if design.arms and doses is not None:
+    if dataset.arms and doses is not None:
         raise OrthostatError("`doses` is for a continuous treatment, and this one has arms.")
-    if design.arms:
-        return DoublyRobust(design, precise)
+    if dataset.arms:
+        return DoublyRobust(dataset, precise)
     if treatment.values <= 10:
         raise OrthostatError(
             f"{treatment.name!r} has only {treatment.values} values. Write C({treatment.name}) to choose among them."
@@ -63,4 +63,4 @@ def policy_loss(design: Design, doses: Sequence[float] | None, precise: bool) ->
         raise OrthostatError(
             f"`doses` needs two or more values from {observed.min():g} to {observed.max():g}, the range in the data."
         )
-    return DoseGrid(design, grid)
+    return DoseGrid(dataset, grid)

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from orthostat.crossfit import CrossFitter
-from orthostat.design.build import Design
+from orthostat.core.features import Problem
+from orthostat.core.risk import LOGISTIC, SQUARE, Risk
+from orthostat.core.rows import Array, Rows
+from orthostat.data.dataset import Dataset
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, suggestion
-from orthostat.features import Problem
-from orthostat.learners import Nuisance
-from orthostat.losses.base import Loss
+from orthostat.fitting.crossfit import CrossFitter
+from orthostat.fitting.learners import Nuisance
+from orthostat.fitting.loss import Loss
 from orthostat.losses.effects import assignment_of
 from orthostat.losses.written import Mean, PointwiseLoss, WrittenRisk
-from orthostat.risk import LOGISTIC, SQUARE, Risk
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 
 
 class Custom(Loss):
@@ -26,49 +26,49 @@ class Custom(Loss):
     estimand = "the function of the modifiers that minimizes the given loss"
     assumption = "the loss is orthogonal in each nuisance, which `check_orthogonality` measures"
 
-    def __init__(self, written: PointwiseLoss, design: Design) -> None:
-        self.written, self.design, self.constants = written, design, written.constants
+    def __init__(self, written: PointwiseLoss, dataset: Dataset) -> None:
+        self.written, self.dataset, self.constants = written, dataset, written.constants
         self.outputs = written.outputs
         self.title, self.stages = ("debiased user-written", 3) if written.debiased else ("user-written", 1)
         self.means = {name: mean if isinstance(mean, Mean) else Mean(mean) for name, mean in written.nuisances.items()}
         self.declared = [self._nuisance(name, mean) for name, mean in self.means.items()]
         self.nuisances = list(self.declared)
         if written.debiased and any(mean.by_arm for mean in self.means.values()):
-            self.assignment, self.populations = assignment_of(design), ("all",)
+            self.assignment, self.populations = assignment_of(dataset), ("all",)
             self.nuisances.append(self.assignment.nuisance)
-        self.known = [name for name, mean in self.means.items() if mean == Mean("t") and design.arms == 2]
-        if design.roles.propensity is not None and not (self.known or self.assignment):
+        self.known = [name for name, mean in self.means.items() if mean == Mean("t") and dataset.arms == 2]
+        if dataset.roles.propensity is not None and not (self.known or self.assignment):
             raise OrthostatError("This loss has no nuisance that `propensity` could stand for. Leave it out.")
         self.template: WrittenRisk | None = None
 
     def _data(self, sample: Sample) -> dict[str, Array]:
         columns = {name: sample.values[f"column {name}"] for name in self.written.columns}
-        return columns | {"y": sample.y} | ({"t": sample.t.astype(float)} if self.design.encoder.treatment else {})
+        return columns | {"y": sample.y} | ({"t": sample.t.astype(float)} if self.dataset.encoder.treatment else {})
 
     def _nuisance(self, name: str, mean: Mean) -> Nuisance:
-        data = self._data(self.design.rows.held)
+        data = self._data(self.dataset.rows.held)
         if isinstance(mean.of, str) and mean.of not in data:
             raise OrthostatError(
                 f"The nuisance {name!r} is a mean of {mean.of!r}, which the loss lacks. {suggestion(mean.of, data)}"
             )
-        if mean.by_arm and not self.design.arms:
+        if mean.by_arm and not self.dataset.arms:
             raise OrthostatError(f"The nuisance {name!r} is by arm, so the formula needs a treatment with arms.")
-        if name == "propensity" and (self.written.debiased or self.design.roles.propensity is not None):
+        if name == "propensity" and (self.written.debiased or self.dataset.roles.propensity is not None):
             raise OrthostatError("The name 'propensity' is taken here. Give that nuisance another.")
 
         def response(sample: Sample) -> Array:
             data = self._data(sample)
             return np.asarray(data[mean.of] if isinstance(mean.of, str) else mean.of(data), float)
 
-        values = response(self.design.rows.held)
-        if values.shape != (len(self.design.rows.held),) or not np.isfinite(values).all():
+        values = response(self.dataset.rows.held)
+        if values.shape != (len(self.dataset.rows.held),) or not np.isfinite(values).all():
             raise OrthostatError(f"The nuisance {name!r} must be the mean of one finite number per row.")
         role, shape = (
             "treatment" if mean.of == "t" else "outcome",
             LOGISTIC if np.isin(values, (0, 1)).all() else SQUARE,
         )
         return Nuisance(
-            name, role, response, shape, arm=(lambda s: s.t) if mean.by_arm else None, arms=self.design.arms
+            name, role, response, shape, arm=(lambda s: s.t) if mean.by_arm else None, arms=self.dataset.arms
         )
 
     def _plain(self, sample: Sample) -> WrittenRisk:
@@ -137,4 +137,4 @@ class Custom(Loss):
 
     @property
     def naive(self) -> Loss | None:
-        return Custom(replace(self.written, debiased=False), self.design) if self.written.debiased else None
+        return Custom(replace(self.written, debiased=False), self.dataset) if self.written.debiased else None

@@ -6,22 +6,22 @@ from operator import attrgetter
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from orthostat.crossfit import CrossFitter
-from orthostat.design.build import Design
-from orthostat.features import Column, Features, Problem
-from orthostat.learners import Nuisance
-from orthostat.losses.base import Loss, Scores
+from orthostat.core.features import Column, Features, Problem
+from orthostat.core.risk import GAMMA, LOGISTIC, SQUARE, Risk
+from orthostat.core.rows import Array, Rows
+from orthostat.data.dataset import Dataset
+from orthostat.data.sample import Sample
+from orthostat.fitting.crossfit import CrossFitter
+from orthostat.fitting.learners import Nuisance
+from orthostat.fitting.loss import Loss, Scores
 from orthostat.losses.effects import UNCONFOUNDED
-from orthostat.risk import GAMMA, LOGISTIC, SQUARE, Risk
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 
 MEAN_DOSE = Nuisance("mean treatment", "treatment", attrgetter("t"))
 
 
-def dose_response(design: Design, doses: Callable[[Sample], list[Array]]) -> Nuisance:
+def dose_response(dataset: Dataset, doses: Callable[[Sample], list[Array]]) -> Nuisance:
     """The outcome's mean at each row's own dose, and then at each of `doses`."""
-    column = Column("dose", design.rows.held.t)
+    column = Column("dose", dataset.rows.held.t)
 
     def at(sample: Sample, dose: Array) -> Features:
         return sample.x.beside(Features(dose[None], (column,)))
@@ -29,7 +29,7 @@ def dose_response(design: Design, doses: Callable[[Sample], list[Array]]) -> Nui
     return Nuisance(
         "outcome",
         "outcome",
-        shape=LOGISTIC if design.encoder.binary_outcome else SQUARE,
+        shape=LOGISTIC if dataset.encoder.binary_outcome else SQUARE,
         features=lambda sample: at(sample, sample.t),
         points=lambda sample: [at(sample, dose) for dose in [sample.t, *doses(sample)]],
     )
@@ -50,11 +50,11 @@ class Derivative(Loss):
     populations = ("all",)
     doubly_robust = True
 
-    def __init__(self, design: Design, corrected: bool = True) -> None:
-        self.design, self.orthogonal = design, corrected
+    def __init__(self, dataset: Dataset, corrected: bool = True) -> None:
+        self.dataset, self.orthogonal = dataset, corrected
         self.title = "Riesz" if corrected else "plug-in (not orthogonal)"
-        self.step = step = 0.15 * design.rows.held.t.std()
-        self.nuisances = [dose_response(design, lambda sample: [sample.t + step, sample.t - step]), MEAN_DOSE]
+        self.step = step = 0.15 * dataset.rows.held.t.std()
+        self.nuisances = [dose_response(dataset, lambda sample: [sample.t + step, sample.t - step]), MEAN_DOSE]
 
     def prepare(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
         rows = crossfit(rows, *self.nuisances)
@@ -93,11 +93,11 @@ class Derivative(Loss):
 
     @property
     def averages(self) -> Loss:
-        return self if self.orthogonal else Derivative(self.design)
+        return self if self.orthogonal else Derivative(self.dataset)
 
     @property
     def naive(self) -> Loss | None:
-        return Derivative(self.design, corrected=False) if self.orthogonal else None
+        return Derivative(self.dataset, corrected=False) if self.orthogonal else None
 
 
 class DoseGrid(Loss):
@@ -109,13 +109,13 @@ class DoseGrid(Loss):
     populations = ("all",)
     doubly_robust = True
 
-    def __init__(self, design: Design, doses: Array) -> None:
+    def __init__(self, dataset: Dataset, doses: Array) -> None:
         self.doses, self.outputs = doses, [f"{dose:g} vs {doses[0]:g}" for dose in doses[1:]]
-        self.bandwidth = 1.8 * design.rows.held.t.std() * design.nobs**-0.2
+        self.bandwidth = 1.8 * dataset.rows.held.t.std() * dataset.nobs**-0.2
         # Two Gauss points average the outcome model over the kernel, exactly for a cubic.
         nodes = np.add.outer(doses, np.array([-1, 1]) * self.bandwidth / 5**0.5).ravel()
         self.nuisances = [
-            dose_response(design, lambda sample: [np.full(len(sample), node) for node in nodes]),
+            dose_response(dataset, lambda sample: [np.full(len(sample), node) for node in nodes]),
             MEAN_DOSE,
         ]
 

@@ -5,29 +5,29 @@ from operator import attrgetter
 
 import numpy as np
 
-from orthostat.crossfit import CrossFitter
-from orthostat.design.build import Design
-from orthostat.features import Problem
-from orthostat.learners import Nuisance
-from orthostat.losses.assignment import POPULATIONS, Assignment
-from orthostat.losses.base import Loss, Scores
-from orthostat.losses.precision import add_precision
-from orthostat.risk import LOGISTIC, SQUARE, Risk
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
+from orthostat.core.features import Problem
+from orthostat.core.risk import LOGISTIC, SQUARE, Risk
+from orthostat.core.rows import Array, Rows
+from orthostat.data.dataset import Dataset
+from orthostat.data.sample import Sample
+from orthostat.fitting.assignment import POPULATIONS, Assignment
+from orthostat.fitting.crossfit import CrossFitter
+from orthostat.fitting.learners import Nuisance
+from orthostat.fitting.loss import Loss, Scores
+from orthostat.fitting.precision import add_precision
 
 UNCONFOUNDED = "treatment is as good as random given the covariates, and none of them is affected by it"
 
 
-def assignment_of(design: Design) -> Assignment:
-    treatment = design.encoder.treatment
+def assignment_of(dataset: Dataset) -> Assignment:
+    treatment = dataset.encoder.treatment
     assert treatment is not None and treatment.arms is not None
     labels = [f"{treatment.name} = {arm}" for arm in treatment.arms]
-    return Assignment(labels, design.shares, known=design.roles.propensity is not None)
+    return Assignment(labels, dataset.shares, known=dataset.roles.propensity is not None)
 
 
-def outcome_mean(design: Design) -> Nuisance:
-    return Nuisance("mean outcome", "outcome", shape=LOGISTIC if design.encoder.binary_outcome else SQUARE)
+def outcome_mean(dataset: Dataset) -> Nuisance:
+    return Nuisance("mean outcome", "outcome", shape=LOGISTIC if dataset.encoder.binary_outcome else SQUARE)
 
 
 class DoublyRobust(Loss):
@@ -39,11 +39,11 @@ class DoublyRobust(Loss):
     doubly_robust = True
     assignment: Assignment
 
-    def __init__(self, design: Design, precise: bool = False) -> None:
-        self.design, self.precise, self.assignment = design, precise, assignment_of(design)
+    def __init__(self, dataset: Dataset, precise: bool = False) -> None:
+        self.dataset, self.precise, self.assignment = dataset, precise, assignment_of(dataset)
         self.title = "precision-weighted doubly robust" if precise else "doubly robust"
         self.weighs = precise
-        self.outcome = self.assignment.regression("outcome", "outcome", attrgetter("y"), design.encoder.binary_outcome)
+        self.outcome = self.assignment.regression("outcome", "outcome", attrgetter("y"), dataset.encoder.binary_outcome)
         self.nuisances = [self.outcome, self.assignment.nuisance]
 
     def prepare(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
@@ -71,7 +71,7 @@ class DoublyRobust(Loss):
 
     @property
     def naive(self) -> Loss:
-        return Plugin(self.design)
+        return Plugin(self.dataset)
 
 
 class Plugin(Loss):
@@ -82,8 +82,8 @@ class Plugin(Loss):
     estimand = DoublyRobust.estimand
     assumption = UNCONFOUNDED
 
-    def __init__(self, design: Design) -> None:
-        self.robust = DoublyRobust(design)
+    def __init__(self, dataset: Dataset) -> None:
+        self.robust = DoublyRobust(dataset)
         self.nuisances, self.assignment = self.robust.nuisances, self.robust.assignment
 
     def risk(self, sample: Sample) -> Risk:
@@ -98,9 +98,9 @@ class Plugin(Loss):
 class Riesz(DoublyRobust):
     """The doubly robust loss, with each arm's weight a(x) fitted by its own loss, 1{T = t} a^2 - 2 a."""
 
-    def __init__(self, design: Design) -> None:
-        super().__init__(design)
-        self.title, arms = "Riesz", np.arange(design.arms)
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__(dataset)
+        self.title, arms = "Riesz", np.arange(dataset.arms)
 
         def problem(sample: Sample) -> Problem:
             weight, zeros = sample.weight[:, None], np.zeros((len(sample), len(arms)))
@@ -120,8 +120,8 @@ class Residual(Loss):
     weighs = True
     assumption = UNCONFOUNDED
 
-    def __init__(self, design: Design) -> None:
-        self.robust = DoublyRobust(design) if design.arms else None
+    def __init__(self, dataset: Dataset) -> None:
+        self.robust = DoublyRobust(dataset) if dataset.arms else None
         if self.robust:
             self.assignment, self.treatment = self.robust.assignment, self.robust.assignment.nuisance
             self.estimand = "the effect among units with the same modifiers, weighted by overlap across the controls"
@@ -134,7 +134,7 @@ class Residual(Loss):
                 "the effect of one more unit of treatment among units with the same modifiers, weighted towards "
                 "those whose treatment varies most given the covariates"
             )
-        self.nuisances = [outcome_mean(design), self.treatment]
+        self.nuisances = [outcome_mean(dataset), self.treatment]
 
     def residuals(self, sample: Sample) -> tuple[Array, Array]:
         predicted = self.treatment.own(sample.values[self.treatment.name], sample)

@@ -5,12 +5,12 @@ from operator import attrgetter
 
 import numpy as np
 
-from orthostat.crossfit import CrossFitter
-from orthostat.learners import Nuisance
-from orthostat.losses.base import Loss
-from orthostat.risk import LOGISTIC, Risk
-from orthostat.rows import Rows
-from orthostat.sample import Sample
+from orthostat.core.risk import LOGISTIC, Risk
+from orthostat.core.rows import Rows
+from orthostat.data.sample import Sample
+from orthostat.fitting.crossfit import CrossFitter
+from orthostat.fitting.learners import Nuisance
+from orthostat.fitting.loss import Loss
 
 
 class Entry(Loss):

@@ -5,20 +5,20 @@ from operator import attrgetter
 
 import numpy as np
 
-from orthostat.crossfit import CrossFitter
-from orthostat.design.build import Design
+from orthostat.core.features import Problem
+from orthostat.core.risk import LOGISTIC, SQUARE, Risk
+from orthostat.core.rows import Array, Rows
+from orthostat.data.dataset import Dataset
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError
-from orthostat.features import Problem
-from orthostat.learners import MODIFIERS, Nuisance
-from orthostat.losses.assignment import Assignment
-from orthostat.losses.base import Loss, Scores
+from orthostat.fitting.assignment import Assignment
+from orthostat.fitting.crossfit import CrossFitter
+from orthostat.fitting.learners import MODIFIERS, Nuisance
+from orthostat.fitting.loss import Loss, Scores
+from orthostat.fitting.precision import add_precision
 from orthostat.losses.effects import outcome_mean
 from orthostat.losses.panels import levels_of
-from orthostat.losses.precision import add_precision
 from orthostat.numerics.newton import solve
-from orthostat.risk import LOGISTIC, SQUARE, Risk
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 
 
 class Instrumented(Loss):
@@ -75,8 +75,8 @@ class Compliers(Instrumented):
     doubly_robust = True
     assignment: Assignment
 
-    def __init__(self, design: Design) -> None:
-        instrument, held = design.encoder.instruments.arms, design.rows.held
+    def __init__(self, dataset: Dataset) -> None:
+        instrument, held = dataset.encoder.instruments.arms, dataset.rows.held
         assert instrument is not None and instrument.arms is not None
         name, values = instrument.name, instrument.arms
 
@@ -90,10 +90,10 @@ class Compliers(Instrumented):
                 )
         shares = np.bincount(arm(held), held.weight) / held.weight.sum()
         self.assignment = Assignment(
-            [f"{name} = {v}" for v in values], shares, design.roles.propensity is not None, arm
+            [f"{name} = {v}" for v in values], shares, dataset.roles.propensity is not None, arm
         )
         self.nuisances = [
-            self.assignment.regression("outcome", "outcome", attrgetter("y"), design.encoder.binary_outcome),
+            self.assignment.regression("outcome", "outcome", attrgetter("y"), dataset.encoder.binary_outcome),
             self.assignment.regression("uptake", "treatment", attrgetter("t"), binary=True),
             self.assignment.nuisance,
         ]
@@ -115,22 +115,22 @@ class PartiallyLinear(Instrumented):
         "weighted by how far the instrument moves them"
     )
 
-    def __init__(self, design: Design) -> None:
-        if design.arms > 2:
+    def __init__(self, dataset: Dataset) -> None:
+        if dataset.arms > 2:
             raise OrthostatError("`instrument` needs a binary or a continuous treatment, not several arms.")
-        if design.roles.propensity is not None:
+        if dataset.roles.propensity is not None:
             raise OrthostatError(
                 "With `instrument`, `propensity` is the instrument's, and needs both it and the treatment binary."
             )
-        binary = LOGISTIC if design.encoder.instruments.arms else SQUARE
+        binary = LOGISTIC if dataset.encoder.instruments.arms else SQUARE
         self.nuisances = [
-            outcome_mean(design),
-            Nuisance("mean treatment", "treatment", attrgetter("t"), LOGISTIC if design.arms else SQUARE),
+            outcome_mean(dataset),
+            Nuisance("mean treatment", "treatment", attrgetter("t"), LOGISTIC if dataset.arms else SQUARE),
             Nuisance("mean instrument", "treatment", lambda sample: sample.values["instruments"], binary),
         ]
 
-        if design.roles.absorb:
-            if design.encoder.modifier_count:
+        if dataset.roles.absorb:
+            if dataset.encoder.modifier_count:
                 raise OrthostatError(
                     "With both `instrument` and `absorb`, only the average is identified here. "
                     "Write `Y ~ T | 1 | controls`."

@@ -5,16 +5,16 @@ from operator import attrgetter
 
 import numpy as np
 
-from orthostat.design.build import Design
+from orthostat.core.risk import Risk
+from orthostat.core.rows import Array
+from orthostat.data.dataset import Dataset
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, listing
-from orthostat.learners import Nuisance
-from orthostat.losses.assignment import Assignment
-from orthostat.losses.base import Loss, Scores
+from orthostat.fitting.assignment import Assignment
+from orthostat.fitting.learners import Nuisance
+from orthostat.fitting.loss import Loss, Scores
 from orthostat.losses.effects import assignment_of
 from orthostat.numerics.levels import Levels, series, within_slopes
-from orthostat.risk import Risk
-from orthostat.rows import Array
-from orthostat.sample import Sample
 
 
 def levels_of(sample: Sample) -> Levels:
@@ -34,11 +34,11 @@ class FixedEffects(Loss):
     populations = ("all", "overlap")
     assumption = "treatment is as good as random given the covariates and the fixed effects, in every period"
 
-    def __init__(self, design: Design, flexible: bool) -> None:
+    def __init__(self, dataset: Dataset, flexible: bool) -> None:
         self.flexible = flexible
-        if design.arms > 2:
+        if dataset.arms > 2:
             raise OrthostatError("`absorb` needs a binary or a continuous treatment. Compare two arms at a time.")
-        held, self.absorbed = design.rows.held, listing(design.roles.absorb)
+        held, self.absorbed = dataset.rows.held, listing(dataset.roles.absorb)
         if levels_of(held).within(held.t - held.t.mean()).var() < 1e-10 * held.t.var():
             raise OrthostatError(f"The treatment does not vary within {self.absorbed}, so the fixed effects absorb it.")
         self.estimand = (
@@ -84,8 +84,8 @@ class Differences(Loss):
     doubly_robust = True
     assignment: Assignment
 
-    def __init__(self, design: Design) -> None:
-        self.assignment = replace(assignment_of(design), needs=(0,))
+    def __init__(self, dataset: Dataset) -> None:
+        self.assignment = replace(assignment_of(dataset), needs=(0,))
         self.nuisances = [Nuisance("outcome", "outcome", where=lambda sample: sample.t == 0), self.assignment.nuisance]
 
     def scores(self, sample: Sample, population: str) -> Scores:

@@ -5,19 +5,19 @@ from numbers import Real
 
 import numpy as np
 
-from orthostat.crossfit import CrossFitter
-from orthostat.design.build import Design
+from orthostat.core.features import Problem
+from orthostat.core.risk import Power, Risk
+from orthostat.core.rows import Array, Rows, subsample
+from orthostat.data.dataset import Dataset
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError
-from orthostat.features import Problem
-from orthostat.learners import Nuisance
-from orthostat.losses.assignment import Assignment
-from orthostat.losses.base import Loss
+from orthostat.fitting.assignment import Assignment
+from orthostat.fitting.crossfit import CrossFitter
+from orthostat.fitting.learners import Nuisance
+from orthostat.fitting.loss import Loss
 from orthostat.losses.effects import outcome_mean
 from orthostat.numerics.levels import series
 from orthostat.numerics.newton import solve
-from orthostat.risk import Power, Risk
-from orthostat.rows import Array, Rows, subsample
-from orthostat.sample import Sample
 
 HIGHEST_POWER = 100
 
@@ -46,8 +46,8 @@ def _power(sample: Sample, p: float) -> Power:
 
 
 class Regression(Loss):
-    def __init__(self, design: Design, p: float) -> None:
-        self.p, self.shape = p, _power(design.rows.held, p)
+    def __init__(self, dataset: Dataset, p: float) -> None:
+        self.p, self.shape = p, _power(dataset.rows.held, p)
         self.title = f"p-norm (p = {p:g})"
         self.estimand = "the mean outcome given the terms" if p == 2 else f"the best prediction under the {p:g}-norm"
 
@@ -69,9 +69,9 @@ class Reweighted(Regression):
 
     assignment: Assignment
 
-    def __init__(self, design: Design, p: float, shifted: bool, corrected: bool = True) -> None:
-        super().__init__(design, p)
-        self.design, self.shifted, self.corrected, held = design, shifted, corrected, design.rows.held
+    def __init__(self, dataset: Dataset, p: float, shifted: bool, corrected: bool = True) -> None:
+        super().__init__(dataset, p)
+        self.dataset, self.shifted, self.corrected, held = dataset, shifted, corrected, dataset.rows.held
         shares = np.bincount(_unseen(held), held.weight, 2) / held.weight.sum()
         labels = ["the data", "the population"] if shifted else ["outcome seen", "outcome missing"]
         self.assignment = Assignment(labels, shares, arm=_unseen, needs=(0,))
@@ -84,7 +84,7 @@ class Reweighted(Regression):
         )
         self.nuisances = [self.assignment.nuisance]
         if p == 2:
-            self.nuisances.insert(0, replace(outcome_mean(design), where=_seen))
+            self.nuisances.insert(0, replace(outcome_mean(dataset), where=_seen))
 
     def _weights(self, sample: Sample) -> tuple[Array, Array]:
         """Each row's weight in the population, and each seen row's weight as its stand-in."""
@@ -123,7 +123,7 @@ class Reweighted(Regression):
 
     @property
     def naive(self) -> Loss | None:
-        return Reweighted(self.design, self.p, self.shifted, corrected=False) if self.corrected else None
+        return Reweighted(self.dataset, self.p, self.shifted, corrected=False) if self.corrected else None
 
 
 def _seen(sample: Sample) -> Array:

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from orthostat.core.risk import Risk, Square
+from orthostat.core.rows import Array
 from orthostat.errors import OrthostatError, listing, require_count
-from orthostat.risk import Risk, Square
-from orthostat.rows import Array
 
 Function = Callable[[Array, Mapping[str, Array], Mapping[str, Array]], Any]
 

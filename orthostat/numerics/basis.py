@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from orthostat.features import Column, Features
-from orthostat.rows import Array
+from orthostat.core.features import Column, Features
+from orthostat.core.rows import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orthostat.features import BINS, Features, Problem
+from orthostat.core.features import BINS, Features, Problem
+from orthostat.core.rows import Array, group_sums
 from orthostat.numerics.basis import Piece, Products
 from orthostat.numerics.newton import solve
-from orthostat.rows import Array, group_sums
 
 COARSE = 16
 LEAST_ROWS = 10

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from orthostat.core.features import Problem
+from orthostat.core.rows import Array
 from orthostat.errors import OrthostatError
-from orthostat.features import Problem
-from orthostat.rows import Array
 
 _openmp = cache(lambda: ThreadpoolController().select(user_api="openmp"))
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orthostat.features import BINS, Features
+from orthostat.core.features import BINS, Features
+from orthostat.core.rows import Array
 from orthostat.numerics.basis import Piece
-from orthostat.rows import Array
 
 KERNELS = ("matern", "gaussian", "sobolev")
 

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import cg
 
+from orthostat.core.features import Features, Problem
+from orthostat.core.rows import Array
 from orthostat.errors import OrthostatError
-from orthostat.features import Features, Problem
 from orthostat.numerics.newton import constant, solve
-from orthostat.rows import Array
 
 
 class Levels:

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from orthostat.features import Problem
+from orthostat.core.features import Problem
+from orthostat.core.rows import Array, Rows, group_sums
 from orthostat.numerics.basis import Basis, Piece
 from orthostat.numerics.newton import Quadratic, Ray, descent, expand, gram, solve, step_length
 from orthostat.numerics.shrinkage import Posterior, shrink
-from orthostat.rows import Array, Rows, group_sums
 
 # Pooling clusters beyond this many keeps their sums small and the covariance unbiased.
 CLUSTER_POOLS = 4096

@@ -8,10 +8,10 @@ from itertools import product
 import numpy as np
 from scipy import linalg
 
-from orthostat.features import Problem
+from orthostat.core.features import Problem
+from orthostat.core.risk import Risk
+from orthostat.core.rows import Array, Record, Rows
 from orthostat.numerics.basis import Basis
-from orthostat.risk import Risk
-from orthostat.rows import Array, Record, Rows
 
 MAX_STEPS = 60
 

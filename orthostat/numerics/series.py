@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orthostat.features import SMOOTH_TERMS, Column, Features, Problem
+from orthostat.core.features import SMOOTH_TERMS, Column, Features, Problem
+from orthostat.core.rows import Array
 from orthostat.numerics.basis import Basis, BoundedLine, Curves, Link, Piece, Products
 from orthostat.numerics.likelihood import Settled, settle
 from orthostat.numerics.newton import constant
-from orthostat.rows import Array
 
 BROAD_CURVES = 3
 MOST_LINES = 400

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
+from orthostat.core.rows import Array
 from orthostat.numerics.basis import Piece
-from orthostat.rows import Array
 
 
 def _normalized(weights: Array) -> Array:

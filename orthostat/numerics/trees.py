@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orthostat.features import BINS, Features, Problem
-from orthostat.rows import Array
+from orthostat.core.features import BINS, Features, Problem
+from orthostat.core.rows import Array
 
 TREE_BINS = 64
 WIDTH = BINS // TREE_BINS

@@ -12,25 +12,25 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from orthostat.crossfit import fold_of
-from orthostat.design.columns import as_frame, is_partitioned
+from orthostat.core.features import Features
+from orthostat.core.rows import Array
+from orthostat.data.columns import as_frame, is_partitioned
+from orthostat.data.sample import Sample
 from orthostat.diagnostics.checks import as_table, quick_checks, slow_checks
 from orthostat.diagnostics.complexity import importance
 from orthostat.diagnostics.rates import Rates
 from orthostat.errors import OrthostatError
-from orthostat.features import Features
 from orthostat.files import replacing
+from orthostat.fitting.crossfit import fold_of
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.averages import contrasts
 from orthostat.inference.coefficients import coefficients, with_bias
 from orthostat.inference.comparison import compare
 from orthostat.inference.estimates import critical_value, tidy_table
 from orthostat.inference.intervals import uncertainties
 from orthostat.parallel import cores
-from orthostat.pipeline import Estimation
 from orthostat.report.document import Document
 from orthostat.results import narrative, plots
-from orthostat.rows import Array
-from orthostat.sample import Sample
 from orthostat.targets import Linear
 from orthostat.targets.base import parts
 
@@ -105,7 +105,7 @@ class Result:
     @property
     def nobs(self) -> int:
         """Rows used."""
-        return self._fit.design.nobs
+        return self._fit.dataset.nobs
 
     @property
     def nuisances(self) -> pd.DataFrame:
@@ -131,7 +131,7 @@ class Result:
             sample = own_rows(self._fit.prepared.held)
             return sample.modifiers, np.ones(len(sample), bool), index_of(sample)
         frame = as_frame(new)
-        return *self._fit.design.encoder.new_modifiers(frame), frame.index
+        return *self._fit.dataset.encoder.new_modifiers(frame), frame.index
 
     @on_cores
     def predict(self, new: Any = None) -> Any:
@@ -143,7 +143,7 @@ class Result:
             self._fit.predictor,
             contrasts(self._fit),
             self._quantity,
-            self._fit.design.encoder,
+            self._fit.dataset.encoder,
         )
 
         def labelled(x: Features, usable: Any, index: pd.Index) -> Any:
@@ -161,7 +161,7 @@ class Result:
             return self._fit.prepared.map(own_rows).collect(lambda s: labelled(s.modifiers, slice(None), index_of(s)))
         if not is_partitioned(new):
             return on_frame(new)
-        from orthostat.partitions import lazily
+        from orthostat.data.partitions import lazily
 
         return lazily(on_frame, new)
 
@@ -281,17 +281,17 @@ class Result:
 
     @property
     def __maketables_depvar__(self) -> str:
-        return self._fit.design.roles.outcome.label
+        return self._fit.dataset.roles.outcome.label
 
     @property
     def __maketables_fixef_string__(self) -> str | None:
-        return "+".join(self._fit.design.roles.absorb) or None
+        return "+".join(self._fit.dataset.roles.absorb) or None
 
     def __maketables_stat__(self, key: str) -> Any:
         return {"N": self.nobs, "se_type": narrative.error_type(self._fit)}.get(key)
 
     def __repr__(self) -> str:
-        return f"<{self._title}: {self._fit.design.roles.formula}, {self.nobs:,} rows. See summary().>"
+        return f"<{self._title}: {self._fit.dataset.roles.formula}, {self.nobs:,} rows. See summary().>"
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()

@@ -64,7 +64,7 @@ class EffectResult(Result):
         For the Lasso and sparse classes, `estimate` keeps its zeros and the inference is for the `debiased` column.
         """
         # With fixed effects a linear fit is the projection, whose errors allow for the demeaning.
-        if not self._fit.target.parametric or (self._fit.design.roles.absorb and self._fit.target.name == "linear"):
+        if not self._fit.target.parametric or (self._fit.dataset.roles.absorb and self._fit.target.name == "linear"):
             return self.blp(level=level)
         self._caution()
         return super().tidy(level)
@@ -181,7 +181,7 @@ class EffectResult(Result):
         return stories.effect(teller)
 
     def _headline(self) -> pd.DataFrame:
-        population, treatment = leading_population(self._fit), self._fit.design.encoder.treatment
+        population, treatment = leading_population(self._fit), self._fit.dataset.encoder.treatment
         assert treatment is not None
         table, suffix = self.ate(population), "" if population == "all" else f" ({population})"
         return table.rename(lambda name: (treatment.name if len(table) == 1 else f"{treatment.name} {name}") + suffix)

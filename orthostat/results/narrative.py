@@ -10,10 +10,10 @@ import pandas as pd
 
 from orthostat.diagnostics.learning import goodness, learned
 from orthostat.errors import OrthostatError, OrthostatWarning
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.averages import contrasts
 from orthostat.losses.entry import Entry
 from orthostat.losses.regression import Regression
-from orthostat.pipeline import Estimation
 from orthostat.report.document import Block, Document, Figures, Listing, Section, Table, Verdicts
 from orthostat.report.numbers import label, number, with_interval
 from orthostat.results.plots import Plots
@@ -36,7 +36,7 @@ LEARNERS = {
 
 
 def error_type(fit: Estimation) -> str:
-    clusters = [f"{name} ({len(levels):,})" for name, levels in fit.design.encoder.clusters.levels.items()]
+    clusters = [f"{name} ({len(levels):,})" for name, levels in fit.dataset.encoder.clusters.levels.items()]
     return f"clustered by {' and '.join(clusters)}" if clusters else "heteroskedasticity-robust"
 
 
@@ -61,13 +61,13 @@ class Teller:
 
     @property
     def outcome(self) -> str:
-        return self.named(self.fit.design.roles.outcome.label)
+        return self.named(self.fit.dataset.roles.outcome.label)
 
     @property
     def note(self) -> str:
-        design, dropped = self.fit.design, f"; {self.fit.design.dropped} dropped" * bool(self.fit.design.dropped)
+        dataset, dropped = self.fit.dataset, f"; {self.fit.dataset.dropped} dropped" * bool(self.fit.dataset.dropped)
         folds = f"; {self.fit.crossfit.folds} folds" * bool(self.fit.crossfit.folds > 1 and self.fit.crossfit.models)
-        return f"n = {design.nobs:,}{dropped}{folds}; standard errors {error_type(self.fit)}."
+        return f"n = {dataset.nobs:,}{dropped}{folds}; standard errors {error_type(self.fit)}."
 
     def attempt(self, build: Callable[[], list[Block]]) -> list[Block]:
         """Blocks that may not apply to this fit. A report says why they do not."""
@@ -94,16 +94,16 @@ class Teller:
         return [Figures(panels, " ".join(captions[kind] for kind in captions if drawn[kind]))] if panels else []
 
     def facts(self) -> dict[str, Any]:
-        fit, encoder, roles = self.fit, self.fit.design.encoder, self.fit.design.roles
+        fit, encoder, roles = self.fit, self.fit.dataset.encoder, self.fit.dataset.roles
         facts: dict[str, Any] = {
             "Outcome": self.outcome,
-            "Observations": fit.design.nobs,
-            "Dropped": fit.design.dropped,
+            "Observations": fit.dataset.nobs,
+            "Dropped": fit.dataset.dropped,
         }
         if treatment := encoder.treatment:
             arms = [
                 f"{arm}: {count:,}"
-                for arm, count in zip([] if treatment.arms is None else treatment.arms, fit.design.counts)
+                for arm, count in zip([] if treatment.arms is None else treatment.arms, fit.dataset.counts)
             ]
             offer = f"; for its {treatment.values} values as arms, write C({treatment.name})" * (treatment.values <= 10)
             detail = (
@@ -134,7 +134,7 @@ class Teller:
 
     def fitted_class(self) -> Section:
         fit, blocks = self.fit, []  # type: tuple[Estimation, list[Block]]
-        if not fit.design.encoder.modifier_count:
+        if not fit.dataset.encoder.modifier_count:
             return Section("The fitted class", [])
         notes = "; ".join(dict.fromkeys(part.note for part in parts(fit.predictor) if part.note))
         blocks.append(f"The {fit.target.name} class{f' ({notes})' if notes else ''} estimates {fit.loss.estimand}.")
@@ -227,7 +227,7 @@ class Teller:
             f"# {packages}",
         ]
         blocks: list[Block] = [text, *sources, Listing("To reproduce", "\n".join(record))]
-        if described := {name: self.labels[name] for name in fit.design.roles.columns if self.labels.get(name)}:
+        if described := {name: self.labels[name] for name in fit.dataset.roles.columns if self.labels.get(name)}:
             blocks.insert(0, Table("Variables", pd.DataFrame({"label": described})))
         return Section("Methods", blocks)
 
@@ -243,7 +243,7 @@ class Teller:
 def coefficient_note(fit: Estimation) -> str:
     if fit.target.name in ("lasso", "sparse"):
         return "Standard errors, p-values and intervals are for the debiased coefficients."
-    if fit.target.parametric and fit.design.roles.instruments:
+    if fit.target.parametric and fit.dataset.roles.instruments:
         return (
             "Units are weighted by the square of the instrument's strength. "
             "For the compliers' own projection, see blp()."

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orthostat.core.rows import subsample
 from orthostat.diagnostics.checks import balance
 from orthostat.diagnostics.learning import entropy_exponent
 from orthostat.errors import OrthostatError, require_choice
 from orthostat.inference.averages import FEW_VALUES
 from orthostat.inference.overlap import BIN_EDGES, leading_population, overlap
 from orthostat.inference.sensitivity import exposures
-from orthostat.rows import subsample
 from orthostat.rules.classes import TreeRule
 from orthostat.rules.search import Node
 
@@ -61,11 +61,11 @@ class Plots:
 
     @property
     def _effect(self) -> str:
-        outcome = self.result._fit.design.roles.outcome.label
+        outcome = self.result._fit.dataset.roles.outcome.label
         return f"{'Effect on' if self.result._quantity == 'effect' else 'Fit for'} {outcome}"
 
     def _leading_modifiers(self) -> list[str]:
-        matrix = self.result._fit.design.encoder.modifiers
+        matrix = self.result._fit.dataset.encoder.modifiers
         uses = {matrix.part.spelled(term): matrix.part.aliases(term).values() for term in matrix.part.terms}
         names = dict.fromkeys(name for term in self.result.importance().index for name in uses.get(term, ()))
         frame = self.result._fit.rows.held.source.frame
@@ -77,14 +77,14 @@ class Plots:
         """The fit along one column, with each other column at its middle value."""
         fit = self.result._fit
         sample = subsample(fit.rows.held, 20_000)
-        frame = sample.source.frame.iloc[sample.position[sample.position >= 0]][fit.design.roles.modifiers.variables]
+        frame = sample.source.frame.iloc[sample.position[sample.position >= 0]][fit.dataset.roles.modifiers.variables]
         if name not in frame:
             raise OrthostatError(f"{name!r} is not among this fit's terms.")
         column = frame[name].dropna()
         many = (
             pd.api.types.is_numeric_dtype(column)
             and column.nunique() > FEW_VALUES
-            and fit.design.encoder.variables[name].levels is None
+            and fit.dataset.encoder.variables[name].levels is None
         )
         grid = (
             np.unique(column.astype(float).quantile(np.linspace(0.025, 0.975, 39)))

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orthostat.design.columns import as_frame, require_columns
+from orthostat.core.rows import Array, Rows
+from orthostat.data.columns import as_frame, require_columns
 from orthostat.diagnostics.complexity import Complexity
 from orthostat.diagnostics.rates import Rates
 from orthostat.errors import OrthostatError, listing, warn
@@ -14,7 +15,6 @@ from orthostat.inference.estimates import weighted_means
 from orthostat.report.document import Document
 from orthostat.results import narrative, stories
 from orthostat.results.base import Result, on_cores
-from orthostat.rows import Array, Rows
 from orthostat.rules.classes import Input
 from orthostat.rules.policy import Policy
 
@@ -110,7 +110,7 @@ class PolicyResult(Result):
 
     def rules(self) -> str:
         """The rule in words, a line for each case. Following it gives exactly `predict`."""
-        policy, encoder = self._policy, self._fit.design.encoder
+        policy, encoder = self._policy, self._fit.dataset.encoder
         inputs = policy.inputs(policy.sample[:1].frame)[0]
         if policy.goal.rule == "unrestricted":
             inputs = [Input(f"fitted gain from {action}, net of cost") for action in policy.actions[1:]]

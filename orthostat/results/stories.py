@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from orthostat.errors import OrthostatError
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.comparison import textbook
 from orthostat.inference.instruments import first_stage, weakness
 from orthostat.inference.overlap import lack_of_support, leading_population
 from orthostat.losses.instruments import Compliers, Instrumented
 from orthostat.losses.panels import Differences
-from orthostat.pipeline import Estimation
 from orthostat.report.document import Block, Document, Listing, Section, Table
 from orthostat.report.numbers import number, p_phrase, with_interval
 from orthostat.results.narrative import Teller, coefficient_note
@@ -27,7 +27,7 @@ WHOM = {
 
 
 def _answer(teller: Teller, population: str) -> list[str]:
-    fit, treatment = teller.fit, teller.fit.design.encoder.treatment
+    fit, treatment = teller.fit, teller.fit.dataset.encoder.treatment
     assert treatment is not None
     if isinstance(fit.loss, Instrumented) and not first_stage(fit).identifies():
         return [
@@ -39,8 +39,8 @@ def _answer(teller: Teller, population: str) -> list[str]:
         if weighted
         else f"on average {WHOM['compliers' if isinstance(fit.loss, Compliers) else population]}"
     )
-    outcome = f"the probability of {teller.outcome}" if fit.design.encoder.binary_outcome else teller.outcome
-    units = "" if fit.design.encoder.binary_outcome else ", in its own units"
+    outcome = f"the probability of {teller.outcome}" if fit.dataset.encoder.binary_outcome else teller.outcome
+    units = "" if fit.dataset.encoder.binary_outcome else ", in its own units"
     cause, sentences = teller.named(treatment.name), []
     for contrast, row in teller.result.ate(population).iterrows():
         subject = f"One more unit of {cause}" if treatment.arms is None else f"{cause} ({contrast})"
@@ -52,7 +52,7 @@ def _answer(teller: Teller, population: str) -> list[str]:
 def _raw_name(fit: Estimation) -> str:
     if isinstance(fit.loss, Differences):
         return "raw difference in changes"
-    return "raw difference" if fit.design.arms else "raw slope"
+    return "raw difference" if fit.dataset.arms else "raw slope"
 
 
 def _averages(teller: Teller, leading: str) -> Section:
@@ -63,7 +63,7 @@ def _averages(teller: Teller, leading: str) -> Section:
     if teller.full and in_memory:
         with suppress(OrthostatError):
             tables[_raw_name(fit)] = textbook(fit, False).tidy()
-            tables["2SLS" if fit.design.roles.instruments else "OLS"] = textbook(fit, True).tidy()
+            tables["2SLS" if fit.dataset.roles.instruments else "OLS"] = textbook(fit, True).tidy()
     if not tables:
         return Section("Average effects", [])
     table = pd.concat(tables)
@@ -138,7 +138,7 @@ def _tests(teller: Teller) -> list[Block]:
 def _heterogeneity(teller: Teller, population: str) -> Section:
     fit, result = teller.fit, teller.result
     blocks: list[Block] = []
-    if fit.design.encoder.modifier_count and not weakness(fit) and not lack_of_support(fit, population):
+    if fit.dataset.encoder.modifier_count and not weakness(fit) and not lack_of_support(fit, population):
         caption = (
             f"The average effect along each leading modifier, {WHOM[population]}. "
             "Bands and intervals are joint within each panel, at 95%."
@@ -188,11 +188,11 @@ def effect(teller: Teller) -> Document:
         "heterogeneity": _heterogeneity(teller, population),
         "fitted": teller.fitted_class(),
     }
-    if teller.full and not isinstance(fit.loss, Instrumented) and fit.design.roles.propensity is None:
+    if teller.full and not isinstance(fit.loss, Instrumented) and fit.dataset.roles.propensity is None:
         sections["sensitivity"] = Section("If a confounder is missing", teller.attempt(lambda: _sensitivity(teller)))
     facts = (
         {}
-        if fit.loss.averages.doubly_robust and not fit.design.roles.instruments
+        if fit.loss.averages.doubly_robust and not fit.dataset.roles.instruments
         else {"Estimand": fit.loss.averages.estimand}
     )
     method = (

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from orthostat.rows import Array
+from orthostat.core.rows import Array
 from orthostat.rules.search import MOST_BINS, Node, Search
 
 RULES = ("tree", "linear", "softmax", "unrestricted")

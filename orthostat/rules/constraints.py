@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from orthostat.rows import Array
+from orthostat.core.rows import Array
 from orthostat.rules.classes import Rule
 
 

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orthostat.design.columns import require_columns
-from orthostat.design.matrix import factor_levels
-from orthostat.design.roles import numbers
+from orthostat.core.rows import Array, Rows
+from orthostat.data.columns import require_columns
+from orthostat.data.matrix import factor_levels
+from orthostat.data.roles import numbers
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, require_choice, require_count, warn
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.estimates import Estimates, sandwich
 from orthostat.losses.doses import DoseGrid
 from orthostat.parallel import LIGHT_ROWS, each
-from orthostat.pipeline import Estimation
-from orthostat.rows import Array, Rows
 from orthostat.rules.classes import RULES, Input, Rule, ScoreRule, TreeRule, learner
 from orthostat.rules.constraints import cheapest, penalized
 from orthostat.rules.search import Node
-from orthostat.sample import Sample
 from orthostat.targets.base import Predictor
 
 LOSSES = {
@@ -96,17 +96,17 @@ class Policy:
 
     @cached_property
     def arms(self) -> pd.Index:
-        treatment = self.fit.design.encoder.treatment
+        treatment = self.fit.dataset.encoder.treatment
         assert treatment is not None
         return pd.Index(self.fit.loss.doses) if isinstance(self.fit.loss, DoseGrid) else treatment.arms
 
     @property
     def actions(self) -> list[str]:
-        return [f"{self.fit.design.encoder.treatment.name} = {arm}" for arm in self.arms]  # type: ignore[union-attr]
+        return [f"{self.fit.dataset.encoder.treatment.name} = {arm}" for arm in self.arms]  # type: ignore[union-attr]
 
     def costs(self, frame: pd.DataFrame) -> Array:
         """Each arm's cost above the baseline's. For a dose, the cost is per unit."""
-        cost, treatment, dose = self.goal.cost, self.fit.design.encoder.treatment, isinstance(self.fit.loss, DoseGrid)
+        cost, treatment, dose = self.goal.cost, self.fit.dataset.encoder.treatment, isinstance(self.fit.loss, DoseGrid)
         assert treatment is not None
         if dose and isinstance(cost, Mapping):
             raise OrthostatError("For a continuous treatment, `cost` is one number or column: the cost of a unit.")
@@ -119,7 +119,7 @@ class Policy:
 
     def inputs(self, frame: pd.DataFrame) -> tuple[list[Input], Array]:
         """The modifiers as a rule sees them: a factor has an indicator for every level. Unusable entries are NaN."""
-        matrix = self.fit.design.encoder.modifiers
+        matrix = self.fit.dataset.encoder.modifiers
         columns, part = matrix.columns(frame)[0], matrix.part
         inputs: dict[Input, Array] = {}
         factors = set()

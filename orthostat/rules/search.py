@@ -5,8 +5,8 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from orthostat.core.rows import Array
 from orthostat.errors import OrthostatError
-from orthostat.rows import Array
 
 MOST_BINS = 256
 # Work is counted in array entries touched; about 1e8 take a second.

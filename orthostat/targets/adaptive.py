@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orthostat.features import Features, Problem
+from orthostat.core.features import Features, Problem
+from orthostat.core.risk import Risk
+from orthostat.core.rows import Array, Rows
 from orthostat.numerics import series
 from orthostat.numerics.basis import Basis, Piece
 from orthostat.numerics.edges import rules
 from orthostat.numerics.kernels import Similarity, eigenfunctions, lengths_from
 from orthostat.numerics.likelihood import Settled, settle
 from orthostat.numerics.trees import boost
-from orthostat.risk import Risk
-from orthostat.rows import Array, Rows
 from orthostat.targets.base import Expansion, Predictor, Target
 from orthostat.targets.boost import Trees
 from orthostat.targets.shrunken import average, on_all_rows, pilot, single

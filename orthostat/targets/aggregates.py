@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
+from orthostat.core.features import Problem
+from orthostat.core.risk import Risk
+from orthostat.core.rows import Array, Rows, subsample
 from orthostat.errors import OrthostatError, require_choice, require_count
-from orthostat.features import Problem
 from orthostat.numerics.estimators import is_estimator
 from orthostat.parallel import LIGHT_ROWS, each
-from orthostat.risk import Risk
-from orthostat.rows import Array, Rows, subsample
 from orthostat.targets.adaptive import Auto, Sieve
 from orthostat.targets.base import Blend, Predictor, Target
 from orthostat.targets.boost import Boost

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from orthostat.core.features import Features, Problem
+from orthostat.core.rows import Array, Rows, blockwise
 from orthostat.errors import OrthostatError
-from orthostat.features import Features, Problem
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.newton import constant
-from orthostat.rows import Array, Rows, blockwise
 
 LARGEST_GRAM = 6000
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orthostat.core.features import Features, Problem
+from orthostat.core.rows import Array, Rows, subsample
 from orthostat.errors import OrthostatError, require_count
-from orthostat.features import Features, Problem
 from orthostat.numerics.newton import constant
 from orthostat.numerics.trees import Tree, boost
 from orthostat.parallel import LIGHT_ROWS, each
-from orthostat.rows import Array, Rows, subsample
 from orthostat.targets.base import Blend, Predictor, Target
 
 TRAINING_ROWS = 100_000

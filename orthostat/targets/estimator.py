@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from orthostat.core.features import Features, Problem
+from orthostat.core.risk import LOGISTIC
+from orthostat.core.rows import Array, Rows
 from orthostat.errors import OrthostatError
-from orthostat.features import Features, Problem
 from orthostat.numerics.estimators import fit_estimator, is_classifier, predict_mean
 from orthostat.numerics.newton import constant
-from orthostat.risk import LOGISTIC
-from orthostat.rows import Array, Rows
 from orthostat.targets.base import Predictor, Target
 
 SWEEPS = 4

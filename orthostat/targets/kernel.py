@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import brentq
 
+from orthostat.core.features import Problem
+from orthostat.core.rows import Array, Rows, subsample
 from orthostat.errors import OrthostatError, require_choice, require_count
-from orthostat.features import Problem
 from orthostat.numerics import series
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.kernels import KERNELS, Similarity, eigenfunctions, lengths_from
 from orthostat.numerics.likelihood import Likelihood, Noise, Settled, settle
 from orthostat.numerics.newton import Quadratic, initial, newton, solve
 from orthostat.numerics.shrinkage import Posterior
-from orthostat.rows import Array, Rows, subsample
 from orthostat.targets.base import LARGEST_GRAM, Predictor, Target
 from orthostat.targets.shrunken import on_all_rows, pilot, single
 

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 from scipy import linalg
 
+from orthostat.core.features import Problem
+from orthostat.core.risk import LOGISTIC, Power
+from orthostat.core.rows import Array, Rows, subsample
 from orthostat.errors import OrthostatError
-from orthostat.features import Problem
 from orthostat.numerics.basis import Basis, Line
 from orthostat.numerics.newton import Quadratic, expand, minimize, solve
-from orthostat.risk import LOGISTIC, Power
-from orthostat.rows import Array, Rows, subsample
 from orthostat.targets.base import Expansion, Predictor, Response, Target, require_gram
 
 WARM_START_ROWS = 20_000

@@ -9,12 +9,12 @@ from math import comb
 
 import numpy as np
 
+from orthostat.core.features import Problem
+from orthostat.core.rows import Array, Rows, subsample
 from orthostat.errors import OrthostatError, require_count
-from orthostat.features import Problem
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.likelihood import settle
 from orthostat.numerics.newton import Quadratic, expand, initial, newton, solve
-from orthostat.rows import Array, Rows, subsample
 from orthostat.targets.base import Expansion, Predictor, Target
 from orthostat.targets.linear import lines
 

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from scipy.special import softmax
 
-from orthostat.features import Problem
+from orthostat.core.features import Problem
+from orthostat.core.rows import Array, Rows, subsample
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.likelihood import Likelihood, Settled
 from orthostat.numerics.shrinkage import Posterior, covariance
-from orthostat.rows import Array, Rows, subsample
 from orthostat.targets.base import Expansion, Response
 
 LARGE_SAMPLE_FUNCTIONS = 120

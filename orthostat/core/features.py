@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from orthostat.risk import Risk
-from orthostat.rows import Array, Record, Selection
+from orthostat.core.risk import Risk
+from orthostat.core.rows import Array, Record, Selection
 
 BINS = 512
 GRID = 4096

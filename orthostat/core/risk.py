@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from orthostat.rows import Array, Record
+from orthostat.core.rows import Array, Record
 
 
 class Shape(ABC):

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from orthostat.design.columns import Variable, is_missing, require_columns
-from orthostat.design.formula import Part, parse, require_separate
+from orthostat.core.rows import Array
+from orthostat.data.columns import Variable, is_missing, require_columns
+from orthostat.data.formula import Part, parse, require_separate
 from orthostat.errors import OrthostatError, require_choice
-from orthostat.rows import Array
 
 
 def _names(keyword: str, given: Any, frame: pd.DataFrame) -> tuple[str, ...]:

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from orthostat.design.build import Design, account_for, assemble
-from orthostat.design.columns import Variable, distinct, is_missing, require_columns
-from orthostat.design.encoder import Encoder
-from orthostat.design.matrix import Matrix
-from orthostat.design.roles import Roles
-from orthostat.design.treatment import Treatment, single_column
+from orthostat.core.rows import Array, Rows
+from orthostat.data.columns import Variable, distinct, is_missing, require_columns
+from orthostat.data.dataset import Dataset, account_for, assemble
+from orthostat.data.encoder import Encoder
+from orthostat.data.matrix import Matrix
+from orthostat.data.roles import Roles
+from orthostat.data.sample import Source
+from orthostat.data.treatment import Treatment, single_column
 from orthostat.errors import OrthostatError, listing, warn
-from orthostat.rows import Array, Rows
-from orthostat.sample import Source
 
 
 def _adoption(treated: Array, periods: pd.Index, name: str) -> int:
@@ -41,7 +41,7 @@ def _adoption(treated: Array, periods: pd.Index, name: str) -> int:
     return int(first.min())
 
 
-def build_panel(roles: Roles, frame: pd.DataFrame, unit: str, time: str) -> tuple[Design, pd.Index, int]:
+def build_panel(roles: Roles, frame: pd.DataFrame, unit: str, time: str) -> tuple[Dataset, pd.Index, int]:
     """The design, the periods, and the position of the first treated one.
 
     The outcome is its mean after adoption minus its value in the last period before. Covariates, weights and

@@ -3,35 +3,35 @@
 import numpy as np
 import pandas as pd
 
-from orthostat.design.build import Design
-from orthostat.design.clusters import between_share
+from orthostat.core.rows import subsample
+from orthostat.data.clusters import between_share
+from orthostat.data.dataset import Dataset
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, warn
-from orthostat.rows import subsample
-from orthostat.sample import Sample
 
 SMALL_LEVELS = 8
 
 
-def require_learnable_levels(design: Design, sample: Sample) -> None:
+def require_learnable_levels(dataset: Dataset, sample: Sample) -> None:
     """A level's effect can be learned only if it has rows in other folds, and only separated from a treatment
     that varies within it."""
-    if design.roles.propensity is not None or sample.fold is None or not design.encoder.treatment:
+    if dataset.roles.propensity is not None or sample.fold is None or not dataset.encoder.treatment:
         return
     sample = subsample(sample, 300_000)
     assert sample.fold is not None
-    fold, treatment = pd.Series(sample.fold[:, 0]), design.encoder.treatment.name
-    for name, variable in design.encoder.variables.items():
-        if variable.levels is None or name in design.roles.absorb:
+    fold, treatment = pd.Series(sample.fold[:, 0]), dataset.encoder.treatment.name
+    for name, variable in dataset.encoder.variables.items():
+        if variable.levels is None or name in dataset.roles.absorb:
             continue
         codes = variable.levels.get_indexer(variable.read(sample.frame[name])[0])
-        if between_share(sample.t * 1.0, codes) > 0.99 and not design.roles.instruments:
+        if between_share(sample.t * 1.0, codes) > 0.99 and not dataset.roles.instruments:
             raise OrthostatError(
                 f"{treatment!r} does not vary within {name!r}, so their effects cannot be told apart. "
                 f'If whole groups were assigned, use cluster="{name}" and leave it out of the formula.'
             )
         if (fold.groupby(codes).transform("nunique") == 1).mean() > 0.5 and not sample.absorbed:
             raise _unseen(repr(name), f'absorb="{name}"')
-        if len(variable.levels) > 100 and design.nobs < SMALL_LEVELS * len(variable.levels):
+        if len(variable.levels) > 100 and dataset.nobs < SMALL_LEVELS * len(variable.levels):
             warn(
                 f"{name!r} has few rows in each level, so some of its confounding may remain. "
                 f'absorb="{name}" removes it all.'

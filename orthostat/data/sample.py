@@ -5,9 +5,9 @@ from typing import Self
 
 import pandas as pd
 
-from orthostat.features import Features, Problem
-from orthostat.risk import Risk
-from orthostat.rows import Array, Record
+from orthostat.core.features import Features, Problem
+from orthostat.core.risk import Risk
+from orthostat.core.rows import Array, Record
 
 
 @dataclass(frozen=True, eq=False)

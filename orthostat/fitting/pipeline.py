@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from orthostat.crossfit import SCHEMES, CrossFitter, assign_folds, fold_of
-from orthostat.design.build import Design
-from orthostat.design.support import require_learnable_levels
+from orthostat.core.features import Problem
+from orthostat.core.rows import Array, Rows
+from orthostat.data.dataset import Dataset
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, require_choice, require_count
-from orthostat.features import Problem
-from orthostat.learners import choose_learners
-from orthostat.losses.base import Loss
+from orthostat.fitting.crossfit import SCHEMES, CrossFitter, assign_folds, fold_of
+from orthostat.fitting.learners import choose_learners
+from orthostat.fitting.loss import Loss
+from orthostat.fitting.support import require_learnable_levels
 from orthostat.numerics.estimators import is_classifier, weight_keyword
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 from orthostat.targets import Target
 from orthostat.targets.base import Blend, Columns, Expansion, Predictor, parts
 from orthostat.targets.estimator import Estimator
@@ -50,7 +50,7 @@ class Settings:
 class Estimation:
     """One run of the pipeline. `prepared` has every row with its nuisances. The later steps run when first needed."""
 
-    design: Design
+    dataset: Dataset
     loss: Loss
     target: Target
     settings: Settings
@@ -115,9 +115,9 @@ def _average(members: list[Any], shares: Array, pooled: Predictor | None) -> Pre
     return Blend(members, list(shares), note=note)
 
 
-def run(design: Design, loss: Loss, target: Target, settings: Settings) -> Estimation:
+def run(dataset: Dataset, loss: Loss, target: Target, settings: Settings) -> Estimation:
     """Check what can be checked before any fitting, and cross-fit the loss's nuisances."""
-    weighted = bool(design.roles.weights)
+    weighted = bool(dataset.roles.weights)
     learners = choose_learners(settings.learner, weighted)
     if isinstance(target, Estimator) and (weighted or loss.weighs):
         weight_keyword(target.model)
@@ -130,8 +130,8 @@ def run(design: Design, loss: Loss, target: Target, settings: Settings) -> Estim
             )
     settings = settings if loss.nuisances or settings.scheme != "split" else replace(settings, scheme="dml2")
     splits = loss.stages + 1 if settings.scheme == "split" else 0
-    rows, folds = assign_folds(design, settings.folds, settings.repeats, splits, settings.seed)
-    require_learnable_levels(design, rows.held)
+    rows, folds = assign_folds(dataset, settings.folds, settings.repeats, splits, settings.seed)
+    require_learnable_levels(dataset, rows.held)
     crossfit = CrossFitter(
         learners | {"target": target}, folds, settings.repeats, settings.scheme, settings.seed, settings.progress
     )
@@ -143,4 +143,4 @@ def run(design: Design, loss: Loss, target: Target, settings: Settings) -> Estim
         raise OrthostatError(
             "The covariates determine the treatment, so its effect cannot be told from theirs. Remove those that do."
         )
-    return Estimation(design, loss, target, settings, crossfit, rows)
+    return Estimation(dataset, loss, target, settings, crossfit, rows)

@@ -5,11 +5,11 @@ from operator import attrgetter
 
 import numpy as np
 
-from orthostat.learners import Getter, Nuisance
-from orthostat.losses.base import Scores
-from orthostat.risk import LOGISTIC, SQUARE
-from orthostat.rows import Array
-from orthostat.sample import Sample
+from orthostat.core.risk import LOGISTIC, SQUARE
+from orthostat.core.rows import Array
+from orthostat.data.sample import Sample
+from orthostat.fitting.learners import Getter, Nuisance
+from orthostat.fitting.loss import Scores
 
 POPULATIONS = ("all", "treated", "untreated", "overlap")
 # An estimated propensity is not let below this multiple of its arm's share.

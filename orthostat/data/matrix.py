@@ -13,10 +13,10 @@ from formulaic import Formula, ModelSpec
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser.types import Factor, Term
 
-from orthostat.design.columns import Variable, is_missing, require_columns
-from orthostat.design.formula import ALIAS, FUNCTIONS, Part
+from orthostat.core.rows import Array
+from orthostat.data.columns import Variable, is_missing, require_columns
+from orthostat.data.formula import ALIAS, FUNCTIONS, Part
 from orthostat.errors import OrthostatError, listing
-from orthostat.rows import Array
 
 MOST_COLUMNS = 5000
 # Fitting holds about this many copies of the design at its peak.

@@ -13,14 +13,14 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from orthostat.design.build import Design, account_for, assemble
-from orthostat.design.columns import as_frame, distinct, is_missing
-from orthostat.design.encoder import Encoder
-from orthostat.design.roles import Roles
+from orthostat.core.features import Problem
+from orthostat.core.rows import R, Rows, S, add
+from orthostat.data.columns import as_frame, distinct, is_missing
+from orthostat.data.dataset import Dataset, account_for, assemble
+from orthostat.data.encoder import Encoder
+from orthostat.data.roles import Roles
+from orthostat.data.sample import Sample, Source
 from orthostat.errors import OrthostatError, listing
-from orthostat.features import Problem
-from orthostat.rows import R, Rows, S, add
-from orthostat.sample import Sample, Source
 
 HELD_ROWS = 200_000
 FAN_IN = 8
@@ -140,7 +140,7 @@ def _encode(encoder: Encoder, source: Source) -> Sample | None:
     return encoder.encode(source, usable) if usable.any() else None
 
 
-def build(roles: Roles, data: dd.DataFrame) -> Design:
+def build(roles: Roles, data: dd.DataFrame) -> Dataset:
     """Learn the design from a random sample plus rows that show every level, so that all partitions agree on it."""
     frames = data.to_delayed()
     sources: Any = Partitions(None, frames, [0] * len(frames))

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from orthostat.core.rows import Array
 from orthostat.errors import OrthostatError, listing, suggestion
-from orthostat.rows import Array
 
 MISSING_LEVEL = "(missing)"
 NUMBER = r"\s*[-+−(]?[$€£]?\s*(?:\d[\d,. ']*|[.,]\d+)(?:[eE][-+]?\d+)?\s*[%$€£)-]?\s*"

@@ -6,12 +6,12 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from orthostat.design.columns import Variable, distinct
-from orthostat.design.roles import Roles, numbers
-from orthostat.design.treatment import Treatment, baseline_first
+from orthostat.core.rows import Array
+from orthostat.data.columns import Variable, distinct
+from orthostat.data.roles import Roles, numbers
+from orthostat.data.sample import Sample
+from orthostat.data.treatment import Treatment, baseline_first
 from orthostat.errors import OrthostatError, listing
-from orthostat.rows import Array
-from orthostat.sample import Sample
 
 MOST_INSTRUMENTS = 100
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from orthostat.crossfit import CrossFitter
-from orthostat.learners import MODIFIERS, Getter, Nuisance
-from orthostat.losses.assignment import Assignment
-from orthostat.risk import GAMMA
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
+from orthostat.core.risk import GAMMA
+from orthostat.core.rows import Array, Rows
+from orthostat.data.sample import Sample
+from orthostat.fitting.assignment import Assignment
+from orthostat.fitting.crossfit import CrossFitter
+from orthostat.fitting.learners import MODIFIERS, Getter, Nuisance
 
 
 def add_precision(

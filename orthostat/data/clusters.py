@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from orthostat.design.columns import distinct
-from orthostat.design.roles import Roles
+from orthostat.core.rows import Array
+from orthostat.data.columns import distinct
+from orthostat.data.roles import Roles
 from orthostat.errors import OrthostatError
-from orthostat.rows import Array
 
 FEWEST_DEFAULT_CLUSTERS = 20
 

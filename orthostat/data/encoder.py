@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from orthostat.design.assignment import Instruments, known_propensity
-from orthostat.design.clusters import Clusters
-from orthostat.design.columns import Variable, is_missing
-from orthostat.design.matrix import Matrix, factor_levels, independent
-from orthostat.design.roles import Roles, numbers
-from orthostat.design.treatment import Treatment, single_column
+from orthostat.core.features import Column, Features
+from orthostat.core.rows import Array
+from orthostat.data.assignment import Instruments, known_propensity
+from orthostat.data.clusters import Clusters
+from orthostat.data.columns import Variable, is_missing
+from orthostat.data.matrix import Matrix, factor_levels, independent
+from orthostat.data.roles import Roles, numbers
+from orthostat.data.sample import Sample, Source
+from orthostat.data.treatment import Treatment, single_column
 from orthostat.errors import OrthostatError, listing, warn
-from orthostat.features import Column, Features
 from orthostat.parallel import LIGHT_ROWS, each
-from orthostat.rows import Array
-from orthostat.sample import Sample, Source
 
 MANY_LEVELS = 100
 

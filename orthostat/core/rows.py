@@ -67,7 +67,7 @@ def subsample(record: R, limit: int, seed: int = 0) -> R:
 
 @dataclass(frozen=True, eq=False)
 class Rows(Generic[R]):
-    """All rows, in memory. `orthostat.partitions` overrides this for rows that are not.
+    """All rows, in memory. `orthostat.data.partitions` overrides this for rows that are not.
 
     `map` and `sum` reach every row. Work that cannot be written with them uses `held`, which for
     partitioned data is a random sample.

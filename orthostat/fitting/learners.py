@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from orthostat.core.features import Features, Problem
+from orthostat.core.risk import LOGISTIC, SQUARE, Risk, Shape
+from orthostat.core.rows import Array, Rows
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, require_choice
-from orthostat.features import Features, Problem
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.estimators import is_classifier, weight_keyword
 from orthostat.numerics.levels import level_effects
-from orthostat.risk import LOGISTIC, SQUARE, Risk, Shape
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 from orthostat.targets import Aggregate, Auto, Linear, Sieve, Skeleton, Target
 from orthostat.targets.adaptive import Additive
 from orthostat.targets.aggregates import resolve

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from orthostat.design.assignment import require_plausible
-from orthostat.design.encoder import Encoder
-from orthostat.design.roles import Roles
+from orthostat.core.rows import Array, Rows
+from orthostat.data.assignment import require_plausible
+from orthostat.data.encoder import Encoder
+from orthostat.data.roles import Roles
+from orthostat.data.sample import Sample, Source
 from orthostat.errors import OrthostatError, warn
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample, Source
 
 FEWEST_ROWS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class Dataset:
     """`units` counts each arm's clusters, or its rows where there are none. `shares` are the arms' weighted shares."""
 
     encoder: Encoder
@@ -50,7 +50,7 @@ def account_for(lost: pd.Series, kept: int, missing: str) -> str:
     return description
 
 
-def assemble(encoder: Encoder, rows: Rows[Sample], dropped: str) -> Design:
+def assemble(encoder: Encoder, rows: Rows[Sample], dropped: str) -> Dataset:
     treatment = encoder.treatment
     arms = max(treatment.count if treatment else 0, 1)
 
@@ -74,10 +74,10 @@ def assemble(encoder: Encoder, rows: Rows[Sample], dropped: str) -> Design:
         )
     if encoder.assigned and encoder.roles.propensity is not None:
         require_plausible(encoder.assigned, rows.held)
-    return Design(encoder, rows, int(counts.sum()), dropped, counts, units, weights / weights.sum())
+    return Dataset(encoder, rows, int(counts.sum()), dropped, counts, units, weights / weights.sum())
 
 
-def build(roles: Roles, frame: pd.DataFrame) -> Design:
+def build(roles: Roles, frame: pd.DataFrame) -> Dataset:
     usable, lost = roles.usable(frame)
     dropped = account_for(lost, int(usable.sum()), roles.missing)
     encoder = Encoder(roles, frame if usable.all() else frame.loc[usable, roles.columns])

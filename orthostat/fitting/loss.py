@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from orthostat.crossfit import CrossFitter
+from orthostat.core.features import Problem
+from orthostat.core.risk import Risk
+from orthostat.core.rows import Array, Record, Rows
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError
-from orthostat.features import Problem
-from orthostat.learners import Nuisance
-from orthostat.risk import Risk
-from orthostat.rows import Array, Record, Rows
-from orthostat.sample import Sample
+from orthostat.fitting.crossfit import CrossFitter
+from orthostat.fitting.learners import Nuisance
 
 if TYPE_CHECKING:
-    from orthostat.losses.assignment import Assignment
+    from orthostat.fitting.assignment import Assignment
 
 
 @dataclass(frozen=True, eq=False)

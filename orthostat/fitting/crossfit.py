@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from orthostat.design.build import Design
-from orthostat.design.columns import distinct, require_columns
+from orthostat.core.rows import Array, Rows
+from orthostat.data.columns import distinct, require_columns
+from orthostat.data.dataset import Dataset
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, listing, require_count
-from orthostat.learners import Model, Nuisance, learn
+from orthostat.fitting.learners import Model, Nuisance, learn
 from orthostat.parallel import LIGHT_ROWS, each
-from orthostat.rows import Array, Rows
-from orthostat.sample import Sample
 from orthostat.targets import Target
 from orthostat.targets.estimator import Estimator
 
@@ -51,11 +51,11 @@ def _hashed(sample: Sample, count: int, seed: int) -> Array:
     return (pd.util.hash_array(units + salt) % count).astype(np.int16)
 
 
-def _given_folds(design: Design, folds: Any) -> tuple[Rows[Sample], int]:
-    held = design.rows.held
+def _given_folds(dataset: Dataset, folds: Any) -> tuple[Rows[Sample], int]:
+    held = dataset.rows.held
     if isinstance(folds, str):
         require_columns(held.source.frame, [folds], "`folds`")
-    elif design.rows.partitioned:
+    elif dataset.rows.partitioned:
         raise OrthostatError("With a Dask DataFrame, give `folds` as a number or as the name of a column.")
     elif np.ndim(folds) != 1 or len(folds) != len(held.source.frame):
         raise OrthostatError(f"`folds` must be a number, or one label for each of the {len(held.source.frame):,} rows.")
@@ -73,11 +73,11 @@ def _given_folds(design: Design, folds: Any) -> tuple[Rows[Sample], int]:
             raise OrthostatError(f"`folds` has no label for {(fold < 0).sum():,} rows.")
         return replace(sample, fold=fold[:, None])
 
-    rows = design.rows.map(label)
+    rows = dataset.rows.map(label)
     fold = pd.Series(names.get_indexer(labels(held)))
     if held.cluster is not None and (broken := (fold.groupby(held.cluster).nunique() > 1).sum()):
         raise OrthostatError(f"`folds` splits {broken:,} clusters. Each cluster must lie in one fold.")
-    treatment = design.encoder.treatment
+    treatment = dataset.encoder.treatment
     if treatment and treatment.arms is not None and (alone := fold.groupby(held.t).nunique() < 2).any():
         raise OrthostatError(
             f"`folds` puts all of arm {listing(treatment.arms[alone])} in one fold. Spread it over two."
@@ -85,17 +85,17 @@ def _given_folds(design: Design, folds: Any) -> tuple[Rows[Sample], int]:
     return rows, len(names)
 
 
-def assign_folds(design: Design, folds: Any, repeats: int, parts: int, seed: int) -> tuple[Rows[Sample], int]:
+def assign_folds(dataset: Dataset, folds: Any, repeats: int, parts: int, seed: int) -> tuple[Rows[Sample], int]:
     """Rows with a fold for each repeat, and the number of folds. Sample splitting asks for `parts` of them."""
-    held = design.rows.held
+    held = dataset.rows.held
     if np.ndim(folds) or isinstance(folds, str):
         if repeats > 1:
             raise OrthostatError("`repeats` draws new folds each time, so it cannot be combined with fold labels.")
-        rows, count = _given_folds(design, folds)
+        rows, count = _given_folds(dataset, folds)
         if parts and count != parts:
             raise OrthostatError(f'scheme="split" needs {parts} folds here, and `folds` has {count}.')
         return rows, count
-    units = held.cluster_counts[0] if held.cluster_counts else design.nobs
+    units = held.cluster_counts[0] if held.cluster_counts else dataset.nobs
     if folds is not None:
         require_count("folds", folds, 2)
         if folds > min(units, MOST_FOLDS) or (parts and folds != parts):
@@ -104,17 +104,17 @@ def assign_folds(design: Design, folds: Any, repeats: int, parts: int, seed: int
             )
     # With no covariates there is nothing to overfit, and one fold gives the plain difference in means.
     bare = not held.x.width and held.levels is None
-    count = parts or folds or (1 if bare else min(default_folds(min(design.nobs, 20 * units)), units))
+    count = parts or folds or (1 if bare else min(default_folds(min(dataset.nobs, 20 * units)), units))
 
-    whole = not design.rows.partitioned
+    whole = not dataset.rows.partitioned
 
     def label(sample: Sample) -> Sample:
-        strata = sample.t if design.arms else sample.values.get("observed", np.zeros(len(sample))).astype(int)
+        strata = sample.t if dataset.arms else sample.values.get("observed", np.zeros(len(sample))).astype(int)
         seeds = range(seed, seed + repeats)
         labels = [deal(sample, strata, count, s) if whole else _hashed(sample, count, s) for s in seeds]
         return replace(sample, fold=np.column_stack(labels))
 
-    return design.rows.map(label), count
+    return dataset.rows.map(label), count
 
 
 def fold_of(sample: Sample, repeat: int = 0) -> Array:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orthostat.design.columns import as_frame, is_missing, require_columns
-from orthostat.design.encoder import Encoder
-from orthostat.design.roles import numbers
+from orthostat.core.features import Features
+from orthostat.data.columns import as_frame, is_missing, require_columns
+from orthostat.data.encoder import Encoder
+from orthostat.data.roles import numbers
+from orthostat.data.sample import Sample, Source
 from orthostat.errors import OrthostatError, warn
-from orthostat.features import Features
-from orthostat.sample import Sample, Source
 
 
 def encode_population(encoder: Encoder, data: Any) -> Sample:

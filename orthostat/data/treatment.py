@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from orthostat.design.columns import Variable, distinct
-from orthostat.design.formula import ALIAS, Part
-from orthostat.design.matrix import Matrix
+from orthostat.core.rows import Array
+from orthostat.data.columns import Variable, distinct
+from orthostat.data.formula import ALIAS, Part
+from orthostat.data.matrix import Matrix
 from orthostat.errors import OrthostatError, listing, warn
-from orthostat.rows import Array
 
 CONTROL_WORDS = {"control", "controls", "untreated", "nottreated", "notreatment", "no", "none", "placebo", "false"}
 CONTROL_WORDS |= {"comparison", "baseline", "controlgroup", "unexposed", "ineligible", "noteligible"}
