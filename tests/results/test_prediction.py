@@ -5,11 +5,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import quick
 from numpy.testing import assert_allclose
 
 import orthostat
 from orthostat import OrthostatError, OrthostatWarning
+from tests.helpers import quick
 
 
 def test_any_subset_of_rows_and_columns_predicts_alike(data):

@@ -6,7 +6,6 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import covers, quick, study
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
@@ -15,6 +14,8 @@ import orthostat
 from orthostat import OrthostatError, OrthostatWarning
 from orthostat.cli import app
 from orthostat.data import partitions
+from tests.helpers import covers, quick
+from tests.simulators.unconfounded import study
 
 FORMULA = "y ~ t | bs(x, df=4) + g | w"
 ROLES = {"folds": "fold", "cluster": "school", "weights": "weight"}

@@ -4,12 +4,13 @@ import sys
 
 import pandas as pd
 import pytest
-from conftest import quick, study
 from numpy.testing import assert_allclose
-from test_designs import panel
 from typer.testing import CliRunner
 
 from orthostat.cli import app
+from tests.helpers import quick
+from tests.simulators.did import panel
+from tests.simulators.unconfounded import study
 
 FORMULA = "y ~ t | x + g | w"
 DATA = study(300).round(4)

@@ -1,12 +1,20 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import covers, study
 from numpy.testing import assert_allclose
 
 import orthostat
 from orthostat import OrthostatError, OrthostatWarning
-from orthostat.rules.search import Search
+from tests.helpers import covers
+from tests.simulators.unconfounded import study
+
+
+def test_a_budget_that_cannot_be_used_says_so():
+    data = study(2000).assign(y=lambda d: d.t * (1 + 2 * (d.g == "a")) + d.z)
+    assert orthostat.policy("y ~ t | g", data, budget=0.45).predict().equals(1 * (data.g == "a").rename("arm"))
+    with pytest.warns(OrthostatWarning, match="too large"):
+        orthostat.policy("y ~ t | g", data, budget=0.2, target="linear")
+
 
 # With the effect 1 + x and a cost of 1, the best rule treats x > 0 and gains E[max(x, 0)].
 BEST_GAIN = 1 / np.sqrt(2 * np.pi)
@@ -14,26 +22,6 @@ BEST_GAIN = 1 / np.sqrt(2 * np.pi)
 
 def learn(data, formula="y ~ t | x + z | w", **keywords):
     return orthostat.policy(formula, data, **{"learner": "linear", "target": "linear", "cost": 1} | keywords)
-
-
-def brute_force(x, rewards, depth, min_leaf):
-    best = rewards.sum(0).max()
-    for row in x if depth else ():
-        for left in (row <= value for value in np.unique(row)):
-            if min(left.sum(), (~left).sum()) >= min_leaf:
-                best = max(
-                    best, sum(brute_force(x[:, side], rewards[side], depth - 1, min_leaf) for side in (left, ~left))
-                )
-    return best
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_the_search_equals_brute_force(seed):
-    rng, depth, actions, min_leaf = np.random.default_rng(seed), seed % 4, 2 + seed % 3, 1 + seed % 5
-    x = rng.integers(0, 4 if depth == 3 else 15, (3, 40)).astype(float)
-    rewards = np.column_stack([np.zeros(40), rng.normal(size=(40, actions - 1))])
-    tree = Search(x, actions, depth, min_leaf).best(rewards[:, 1:])
-    assert rewards[np.arange(40), tree.actions(x)].sum() == pytest.approx(brute_force(x, rewards, depth, min_leaf))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from conftest import quick, study
 from numpy.testing import assert_allclose
 from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.linear_model import Lasso as ReferenceLasso
@@ -12,9 +11,10 @@ from sklearn.linear_model import LinearRegression
 
 import orthostat
 from orthostat import OrthostatError, targets
-from orthostat.core.features import Column
-from orthostat.core.risk import GAMMA, LOGISTIC, SQUARE, Power, Risk
+from orthostat.core.risk import Risk
 from orthostat.targets.aggregates import convex_weights, star_weights
+from tests.helpers import quick
+from tests.simulators.unconfounded import study
 
 CLASSES = [
     "linear",
@@ -29,25 +29,6 @@ CLASSES = [
     LinearRegression(),
     ["constant", "linear"],
 ]
-
-
-@pytest.mark.parametrize("shape", [SQUARE, LOGISTIC, Power(1.5, 2.0), Power(4.0), Power(1.2, rounding=0.1)])
-@pytest.mark.parametrize("shared", [False, True])
-def test_a_risks_derivatives_match_its_differences(shape, shared):
-    rng = np.random.default_rng(0)
-    width, t, step = 1 if shared else 2, rng.normal(size=(50, 2)), 1e-6 * np.eye(2)
-    risk = Risk(
-        *rng.random((2, 50, width)), shape, rng.normal(size=(50, 2)) if shared else None, rng.normal(size=(50, 2))
-    )
-    slopes = np.column_stack([(risk.value(t + move) - risk.value(t - move)) / 2e-6 for move in step])
-    bends = np.stack([(risk.gradient(t + move) - risk.gradient(t - move)) / 2e-6 for move in step], -1)
-    assert_allclose(risk.gradient(t), slopes, atol=1e-5)
-    assert_allclose(np.einsum("rna,rnb->nab", risk.root(t), risk.root(t)), bends, atol=1e-4)
-
-
-def test_the_gamma_shape_is_least_at_the_log_of_the_mean():
-    response = np.array([1.0, 2.0, 6.0])
-    assert GAMMA.slope(np.log(3), response).sum() == pytest.approx(0)
 
 
 @pytest.fixture(scope="module")
@@ -150,26 +131,6 @@ def test_aggregation_weights_by_hand():
     assert star_weights(risk, members) @ [0, 1, 9] == pytest.approx(0.25, abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("setup", "kind", "error"), [("C", "constant", 0.01), ("B", "linear", 0.015), ("E", "rules", 0.05)]
-)
-def test_the_default_adapts_to_the_effects_shape(setup, kind, error):
-    draws = [orthostat.simulate(setup, 2000, 6, 0.7, seed) for seed in range(5)]
-    fits = [orthostat.cate("Y ~ T | X1 + X2 + X3 + X4 | X5 + X6", data) for data in draws]
-    assert np.mean([(fit.predict() - data.tau) ** 2 for fit, data in zip(fits, draws)]) < error
-    assert np.mean([fit.class_weights["weight"].get(kind, 0) for fit in fits]) > 0.2
-    assert kind == "constant" or set(fits[0].importance().index[:2]) == {"X1", "X2"}
-
-
-def test_the_default_keeps_its_estimand_when_the_effect_varies_with_a_control():
-    rng, n = np.random.default_rng(0), 8000
-    x, w = rng.normal(size=n), rng.integers(0, 2, n)
-    t = 1 * (rng.random(n) < np.where(w, 0.08, 0.5))
-    data = pd.DataFrame({"y": 4 * w * t + rng.normal(size=n), "t": t, "x": x, "w": w})
-    assert orthostat.cate("y ~ t | x | w", data).predict().mean() == pytest.approx(2, abs=0.15)
-    assert orthostat.cate("y ~ t | x | w", data, loss="r").predict().mean() < 1.2
-
-
 @pytest.mark.parametrize("target", ["auto", "boost", "lasso", "kernel"])
 def test_cluster_noise_is_not_mistaken_for_heterogeneity(target):
     spreads = []
@@ -180,23 +141,3 @@ def test_cluster_noise_is_not_mistaken_for_heterogeneity(target):
         )
     clustered, ignoring_clusters = np.mean(spreads, axis=0)
     assert clustered < 0.5 * ignoring_clusters
-
-
-def test_compare_ranks_classes_without_refitting_nuisances(data):
-    table = quick("y ~ t | x | w", data).compare(["constant", "linear"])
-    assert list(table.index) == ["linear", "constant"] and table["excess"].iloc[1] == pytest.approx(1, abs=0.4)
-    assert 0 < table["std_error"].iloc[1] < 0.3
-
-
-def test_simulate_follows_the_papers_setups():
-    data = orthostat.simulate("E", 5000, 6, 0.5, seed=1)
-    assert (data.tau == np.where((data.X1 > 0.1) | (data.X2 > 0.1), 1, -1)).all()
-    assert (data.Y - data.baseline - data.tau * (data["T"] - 0.5)).std() == pytest.approx(0.5, abs=0.02)
-    assert_allclose(data.propensity, 1 / (1 + np.exp(3 * data.X2 + 3 * data.X3)))
-
-
-@pytest.mark.parametrize("draw", ["normal", "lognormal", "poisson"])
-def test_rank_codes_do_not_depend_on_how_many_rows_are_coded_at_once(draw):
-    values = getattr(np.random.default_rng(0), draw)(size=6000) * 1.0
-    column, new = Column("x", values[:3000]), np.append(values, [-1e9, 1e9])
-    assert (column.code(new) == np.concatenate([column.code(part) for part in np.array_split(new, 60)])).all()

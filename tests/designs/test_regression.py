@@ -1,13 +1,14 @@
 import numpy as np
-import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from conftest import covers, study
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 import orthostat
 from orthostat import OrthostatError
+from tests.helpers import covers
+from tests.simulators.regression import survey
+from tests.simulators.unconfounded import study
 
 
 def test_the_square_loss_is_weighted_least_squares(data):
@@ -78,13 +79,6 @@ def test_every_class_takes_a_power(data, target, p):
     assert np.mean((fit.predict() - 2 * data.x) ** 2) < 0.25
 
 
-def survey(n=5000, seed=0):
-    rng = np.random.default_rng(seed)
-    x, w, noise = rng.normal(size=(3, n))
-    seen = rng.random(n) < 1 / (1 + np.exp(-0.7 - w - 0.5 * x))
-    return pd.DataFrame({"y": np.where(seen, 1 + x + 2 * w + noise, np.nan), "x": x, "w": w})
-
-
 @pytest.mark.parametrize("p", [2, 1.5])
 def test_missing_outcomes_are_corrected(p):
     fit = orthostat.regress("y ~ x | w", survey(), missing="model", p=p)
@@ -107,3 +101,8 @@ def test_a_fit_for_another_population(target):
     assert fit.nobs == len(fit.predict()) == 5000 and 2000 < fit.summary().facts["Effective sample size"] < 4000
     with pytest.raises(OrthostatError, match="do not overlap"):
         orthostat.regress("y ~ x | w", data, population=other + 9)
+
+
+def test_an_intercept_cannot_be_removed(data):
+    with pytest.raises(OrthostatError, match="intercept"):
+        orthostat.regress("y ~ 0 + x", data)

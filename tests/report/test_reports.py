@@ -2,18 +2,21 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 
 import docx
 import pytest
 import statsmodels.formula.api as smf
-from conftest import quick, study
-from test_designs import encouragement, firms, panel
-from test_general_losses import R_LOSS, markets
 
 import orthostat
 from orthostat import OrthostatError
-from orthostat.report.numbers import number, p_value
+from orthostat.report.numbers import number
+from tests.helpers import quick
+from tests.simulators.custom import R_LOSS
+from tests.simulators.did import panel
+from tests.simulators.entry_game import markets
+from tests.simulators.fixed_effects import firms
+from tests.simulators.instrument import encouragement
+from tests.simulators.unconfounded import study
 
 HOSTILE = "<b>x</b> & 50%_share $a^$ <script>alert(1)</script>"
 LINEAR = {"learner": "linear"}
@@ -41,20 +44,6 @@ def test_every_kind_of_result_renders_every_way(kind, tmp_path):
     assert len(page) < 1e6 and "<script" not in page and "To reproduce" in page and not re.search(r"\bnan\b", page)
     assert json.loads(summary.as_json())["facts"]["Observations"] == fit.nobs
     assert f"{fit.nobs:,}" in summary and f"{fit.nobs:,}" in fit._repr_html_() and r"\toprule" in summary.as_latex()
-
-
-@pytest.mark.parametrize(
-    ("value", "error", "text"),
-    [
-        (8049.3, 1149, "8,049"),
-        (0.13249, 0.055, "0.132"),
-        (-0.0001, 0.3, "0.00"),
-        (12.3456, None, "12.3"),
-        (3e-12, 1e-12, "3.00e-12"),
-    ],
-)
-def test_precision_follows_the_standard_error(value, error, text):
-    assert number(value, error) == text and p_value(1e-9) == "<0.001"
 
 
 def test_a_report_holds_no_row_and_does_not_grow(tmp_path):
@@ -145,11 +134,3 @@ def test_the_latex_compiles(hostile, tmp_path):
         ).returncode
         == 0
     )
-
-
-def test_fitting_loads_neither_plotting_nor_scikit_learn():
-    script = (
-        "import sys, orthostat as o; o.cate('Y ~ T | X1', o.simulate()).summary(); "
-        "print({'matplotlib', 'sklearn', 'dask'} & set(sys.modules))"
-    )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"

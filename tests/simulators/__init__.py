@@ -1,0 +1,1 @@
+"""Simulated data with a known truth, one module for each research design."""
