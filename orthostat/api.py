@@ -40,7 +40,7 @@ from orthostat.targets.aggregates import resolve
 
 def _partitioned(roles: Roles, data: Any, loss: str, target: Target, folds: Any) -> Dataset:
     refused = {
-        f"target={target.name!r}": not target.additive,
+        f"target={target.name!r}": not target.distributable,
         f"loss={loss!r}": loss == "riesz",
         "`instrument`": roles.instruments,
         "`absorb`": roles.absorb,

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from orthostat.diagnostics import complexity, learning, orthogonality
-from orthostat.diagnostics.complexity import Complexity
 from orthostat.diagnostics.pnorm import Guarantee, guarantee
 from orthostat.errors import OrthostatError
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.overlap import overlap
 from orthostat.losses.regression import Regression
 from orthostat.parallel import cores
-from orthostat.targets import Linear
+from orthostat.targets.complexity import Complexity
 
 MEASURED, BOUND = "measured", "bound, up to constants"
 
@@ -169,7 +168,7 @@ class Rates:
 
     @property
     def has_guarantee(self) -> bool:
-        return type(self.fit.loss) is Regression and type(self.fit.target) is Linear
+        return type(self.fit.loss) is Regression and self.fit.target.unpenalized and self.fit.target.varies
 
     def table(self) -> pd.DataFrame:
         """Each quantity, and whether it is measured or a bound up to constants."""

@@ -17,7 +17,6 @@ from orthostat.errors import OrthostatError, listing, require_count
 from orthostat.fitting.learners import Model, Nuisance, learn
 from orthostat.parallel import LIGHT_ROWS, each
 from orthostat.targets import Target
-from orthostat.targets.estimator import Estimator
 
 SCHEMES = ("dml2", "dml1", "split")
 MOST_FOLDS = 1000
@@ -159,7 +158,7 @@ class CrossFitter:
 
         quiet = None if self.progress is None else not self.progress
         # Partitioned rows are already worked on in parallel.
-        light = len(rows.held) < LIGHT_ROWS and not any(isinstance(learner, Estimator) for learner in learners.values())
+        light = len(rows.held) < LIGHT_ROWS and not any(learner.releases_gil for learner in learners.values())
         fitted = map(train, jobs) if rows.partitioned else each(train, jobs, portable=True, light=light)
         models = list(
             tqdm(fitted, "Cross-fitting", len(jobs), leave=False, delay=0 if self.progress else 2, disable=quiet)

@@ -15,13 +15,11 @@ from orthostat.core.rows import Array, Rows
 from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, require_choice
 from orthostat.numerics.basis import Basis
-from orthostat.numerics.estimators import is_classifier, weight_keyword
 from orthostat.numerics.levels import level_effects
-from orthostat.targets import Aggregate, Auto, Linear, Sieve, Skeleton, Target
+from orthostat.targets import Auto, Linear, Sieve, Target
 from orthostat.targets.adaptive import Additive
 from orthostat.targets.aggregates import resolve
 from orthostat.targets.base import Columns, Expansion, Predictor, split
-from orthostat.targets.estimator import Estimator
 
 ROLES = ("outcome", "treatment")
 HELPERS = {"auto": Auto(thorough=False), "sieve": Sieve(), "additive": Additive(), "linear": Linear(strict=False)}
@@ -82,17 +80,10 @@ def choose_learners(choice: Any, weighted: bool) -> dict[str, Target]:
             require_choice("learner's key", role, ROLES)
     learners = {role: resolve(_chosen(choice, role), "learner") for role in ROLES}
     for role, learner in learners.items():
-        if _chosen(choice, role) == "auto":
-            learners[role] = HELPERS["auto"]
-        if type(learner) is Linear:
-            learners[role] = Linear(strict=False)
-        if weighted and isinstance(learner, Estimator):
-            weight_keyword(learner.model)
+        learners[role] = HELPERS["auto"] if _chosen(choice, role) == "auto" else learner.lenient()
+        if weighted:
+            learner.require_weights()
     return learners
-
-
-def _is_regressor(learner: Target) -> bool:
-    return isinstance(learner, Estimator) and not is_classifier(learner.model)
 
 
 def _levelled(
@@ -107,7 +98,7 @@ def _levelled(
     shrinkage = (
         0.0 if sample.absorbed else 1.0 if propensity else 0.3 if problems[0].held.risk.shape is LOGISTIC else 0.05
     )
-    rich = sample.absorbed and not isinstance(learner, Linear)
+    rich = sample.absorbed and not learner.unpenalized
     effects = np.column_stack(
         [level_effects(p.held, sample.levels, sample.level_count, shrinkage, rich) for p in problems]
     )
@@ -191,7 +182,7 @@ def _arm_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], shape: S
         risk = Risk(nuisance.observed(sample), sample.weight[:, None], shape, loading=coding[arm_of(sample)])
         return sample.problem(risk, nuisance.features(sample))
 
-    if not varies or not held.x.width or isinstance(learner, Linear | Estimator | Aggregate | Skeleton):
+    if not varies or not held.x.width or not learner.shares_arms:
         rows, levelled = _levelled(nuisance, learner, rows, pose)
         subsets = [rows.where(partial(_in_arm, arm_of, arm)) for arm in range(nuisance.arms)]
         models = [_mean_model(nuisance, learner, subset, shape, seed) for subset in subsets]
@@ -213,7 +204,7 @@ def learn(nuisance: Nuisance, learners: Mapping[str, Target], rows: Rows[Sample]
         predictor = learner.fit(rows.map(pose), seed)
         return lambda sample: predictor(pose(sample).x)
     # A regressor answers a request for a probability by least squares.
-    shape = SQUARE if _is_regressor(learner) else nuisance.shape
+    shape = nuisance.shape if learner.fits_probabilities else SQUARE
     if nuisance.arm:
         return _arm_model(nuisance, learner, rows, shape, seed)
     if nuisance.classes > 2 and shape is LOGISTIC:

@@ -16,10 +16,8 @@ from orthostat.fitting.crossfit import SCHEMES, CrossFitter, assign_folds, fold_
 from orthostat.fitting.learners import choose_learners
 from orthostat.fitting.loss import Loss
 from orthostat.fitting.support import require_learnable_levels
-from orthostat.numerics.estimators import is_classifier, weight_keyword
 from orthostat.targets import Target
 from orthostat.targets.base import Blend, Columns, Expansion, Predictor, parts
-from orthostat.targets.estimator import Estimator
 
 T = TypeVar("T")
 
@@ -119,11 +117,11 @@ def run(dataset: Dataset, loss: Loss, target: Target, settings: Settings) -> Est
     """Check what can be checked before any fitting, and cross-fit the loss's nuisances."""
     weighted = bool(dataset.roles.weights)
     learners = choose_learners(settings.learner, weighted)
-    if isinstance(target, Estimator) and (weighted or loss.weighs):
-        weight_keyword(target.model)
+    if weighted or loss.weighs:
+        target.require_weights()
     for nuisance in loss.nuisances:
         learner = learners[nuisance.learner]
-        if isinstance(learner, Estimator) and is_classifier(learner.model) and nuisance.shape.quadratic:
+        if not learner.fits_means and nuisance.shape.quadratic:
             raise OrthostatError(
                 f"{learner.name} is a classifier, but the {nuisance.learner} model here is not of a 0/1 variable. "
                 'Give each role its own learner: learner={"outcome": ..., "treatment": ...}.'

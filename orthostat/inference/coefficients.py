@@ -14,7 +14,6 @@ from orthostat.inference.averages import to_units
 from orthostat.inference.estimates import Estimates, sandwich, tidy_table
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.newton import Quadratic, expand, newton, solve
-from orthostat.targets import Linear
 from orthostat.targets.base import Expansion, parts, split
 
 
@@ -95,7 +94,7 @@ def coefficients(fit: Estimation, outputs: Sequence[str], level: float) -> pd.Da
     for part, predictor in enumerate(parts(fit.predictor)):
         assert isinstance(predictor, Expansion)
         basis, coef = predictor.basis, predictor.coef
-        if isinstance(fit.target, Linear):
+        if not fit.target.selects:
             centre, spread = (
                 coef,
                 coefficient_covariance(fit, part, basis, coef, predictor.response.smoother, basis.size),
@@ -110,7 +109,7 @@ def coefficients(fit: Estimation, outputs: Sequence[str], level: float) -> pd.Da
                 .combine(convert, index)
                 .tidy(level)
             )
-            if not isinstance(fit.target, Linear):
+            if fit.target.selects:
                 table = table.assign(debiased=table["estimate"], estimate=convert @ coef[own])
             tables.append((next(labels), table))
     if constants := fit.loss.constants:

@@ -10,8 +10,7 @@ from orthostat.core.rows import Array, blockwise, subsample
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.coefficients import coefficient_covariance
 from orthostat.inference.estimates import gaussian_draws, joint_level, satterthwaite
-from orthostat.targets import Auto, Linear
-from orthostat.targets.adaptive import Boosted
+from orthostat.targets import Auto
 from orthostat.targets.base import Expansion, Predictor, parts, split
 
 
@@ -42,11 +41,11 @@ class Spread:
 
 
 def _spread(fit: Estimation, part: int, predictor: Predictor) -> Spread | None:
-    expansion = predictor.expansion if isinstance(predictor, Boosted) else predictor
-    if not isinstance(expansion, Expansion) or expansion.respond is None:
+    expansion = predictor.as_expansion()
+    if expansion is None or expansion.respond is None:
         return None
     basis, response = expansion.basis, expansion.response
-    fitted = basis.size if isinstance(fit.target, Linear) else round(expansion.dimension)
+    fitted = basis.size if fit.target.unpenalized else round(expansion.dimension)
     covariance, df = coefficient_covariance(fit, part, basis, expansion.coef, response.smoother, fitted)
     # Other pieces make up for much of an edge's doubt. What is left is about the error of a few more parameters.
     rows = split(fit.problems)[part]
@@ -76,9 +75,9 @@ class Uncertainty:
     @cached_property
     def reference(self) -> tuple[Predictor, Spread] | None:
         fit = self.fit.corrected
-        if isinstance(fit.target, Linear) and fit is self.fit:
+        if fit.target.unpenalized and fit is self.fit:
             return None
-        if isinstance(fit.target, Auto) and self.own and fit is self.fit:
+        if fit.target.estimates_bias and self.own and fit is self.fit:
             return self.own.expansion, self.own
         default = Auto().fit(split(fit.problems)[self.part], fit.seed)
         spread = _spread(fit, self.part, default)

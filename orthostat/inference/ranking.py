@@ -4,8 +4,6 @@ Each fifth of the rows is ranked by a fit to the fifths before it. Ranking every
 each pair of rows twice, and tests would reject too often.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -18,7 +16,7 @@ from orthostat.inference.averages import contrasts, project
 from orthostat.inference.estimates import Estimates, labelled, sandwich
 from orthostat.inference.overlap import leading_population
 from orthostat.parallel import LIGHT_ROWS, each
-from orthostat.targets import Auto, Constant, Linear
+from orthostat.targets import Auto
 
 FOLDS = 5
 TRAINING_ROWS = 100_000
@@ -43,8 +41,7 @@ def ranked(fit: Estimation) -> Sample:
         sample, problem, population = fit.scored.held, fit.problems.held, leading_population(fit)
         scores = fit.loss.averages.scores(sample, population)
         labels = problem.inner_folds(FOLDS, fit.seed)
-        target = Auto() if isinstance(fit.target, Constant) else fit.target
-        target = replace(target, strict=False) if isinstance(target, Linear) else target
+        target = fit.target.lenient() if fit.target.varies else Auto()
         forecast, rank = np.zeros((2, *scores.numerator.shape))
         member = np.abs(scores.denominator) if population in ("treated", "untreated") else np.ones_like(rank)
 

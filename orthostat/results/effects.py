@@ -64,7 +64,8 @@ class EffectResult(Result):
         For the Lasso and sparse classes, `estimate` keeps its zeros and the inference is for the `debiased` column.
         """
         # With fixed effects a linear fit is the projection, whose errors allow for the demeaning.
-        if not self._fit.target.parametric or (self._fit.dataset.roles.absorb and self._fit.target.name == "linear"):
+        target = self._fit.target
+        if not target.parametric or (self._fit.dataset.roles.absorb and target.unpenalized and target.varies):
             return self.blp(level=level)
         self._caution()
         return super().tidy(level)

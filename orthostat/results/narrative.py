@@ -241,7 +241,7 @@ class Teller:
 
 
 def coefficient_note(fit: Estimation) -> str:
-    if fit.target.name in ("lasso", "sparse"):
+    if fit.target.selects:
         return "Standard errors, p-values and intervals are for the debiased coefficients."
     if fit.target.parametric and fit.dataset.roles.instruments:
         return (

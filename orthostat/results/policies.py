@@ -8,7 +8,6 @@ import pandas as pd
 
 from orthostat.core.rows import Array, Rows
 from orthostat.data.columns import as_frame, require_columns
-from orthostat.diagnostics.complexity import Complexity
 from orthostat.diagnostics.rates import Rates
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.inference.estimates import weighted_means
@@ -17,6 +16,7 @@ from orthostat.results import narrative, stories
 from orthostat.results.base import Result, on_cores
 from orthostat.rules.classes import Input
 from orthostat.rules.policy import Policy
+from orthostat.targets.complexity import Complexity
 
 
 @dataclass(frozen=True, eq=False, repr=False)

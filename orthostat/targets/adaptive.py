@@ -36,7 +36,7 @@ class Additive(Target):
 
     name = "additive"
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         return single(series.additive_fit(pilot(rows, seed)), "additive")
 
 
@@ -50,9 +50,9 @@ class Sieve(Target):
 
     interactions: bool = True
     name = "sieve"
-    additive = True
+    distributable = True
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         problem = pilot(rows, seed)
         fit = series.additive_fit(problem)
         pieces = series.survey(problem, fit, self.interactions).pieces
@@ -70,6 +70,9 @@ class Boosted(Predictor):
     def evaluate(self, x: Features) -> Array:
         return self.expansion.evaluate(x) + self.trees.evaluate(x)
 
+    def as_expansion(self) -> Expansion:
+        return self.expansion
+
 
 @dataclass(frozen=True)
 class Auto(Target):
@@ -84,9 +87,10 @@ class Auto(Target):
 
     thorough: bool = True
     name = "auto"
-    additive = True
+    estimates_bias = True
+    distributable = True
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         problem = pilot(rows, seed)
         fit = series.additive_fit(problem)
         survey = series.survey(problem, fit, interactions=True)

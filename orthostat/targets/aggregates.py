@@ -16,6 +16,7 @@ from orthostat.parallel import LIGHT_ROWS, each
 from orthostat.targets.adaptive import Auto, Sieve
 from orthostat.targets.base import Blend, Predictor, Target
 from orthostat.targets.boost import Boost
+from orthostat.targets.complexity import Complexity, from_capacity
 from orthostat.targets.estimator import Estimator
 from orthostat.targets.kernel import Kernel
 from orthostat.targets.linear import Constant, Linear
@@ -78,8 +79,24 @@ def _blend(classes: Sequence[Target], fits: Sequence[Predictor], shares: Array, 
     return Blend(fits, list(shares[shares > 0]), used, note=note, weights=weights)
 
 
+class Mixture(Target):
+    """A class whose fits are weighted sums of fits from its `members`."""
+
+    members: Sequence[Any]
+    shares_arms = False
+
+    def complexity(self, predictor: Predictor, rows: Rows[Problem], seed: int) -> Complexity:
+        if not isinstance(predictor, Blend) or not predictor.classes:
+            return super().complexity(predictor, rows, seed)
+        each = [kind.complexity(fit, rows, seed) for kind, fit in zip(predictor.classes, predictor.members)]
+        dimension = np.dot(predictor.shares, [member.dimension for member in each])
+        exponent = np.dot(predictor.shares, [member.exponent for member in each])
+        capacity = np.dot(predictor.shares, [member.capacity for member in each]) + np.log(len(self.members))
+        return from_capacity(dimension, capacity, "the members' weighted capacity + log(M)", rows.size, exponent)
+
+
 @dataclass(frozen=True)
-class Aggregate(Target):
+class Aggregate(Mixture):
     """A convex combination of classes, weighted by five-fold held-out loss.
 
     Args:
@@ -96,7 +113,7 @@ class Aggregate(Target):
         require_choice("method", self.method, ("convex", "q", "star"))
         object.__setattr__(self, "members", _resolve_all(self.members))
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         problem = subsample(rows.held, WEIGHTING_ROWS, seed)
         labels = problem.inner_folds(5, seed)
         predictions = np.array([held_out(member, problem, labels, seed) for member in self.members])
@@ -109,7 +126,7 @@ class Aggregate(Target):
 
 
 @dataclass(frozen=True)
-class Skeleton(Target):
+class Skeleton(Mixture):
     """Skeleton aggregation: cover the classes on one half of the rows, and star-aggregate the cover on the other.
 
     The cover is a greedy net over each member's fits to that half and to random parts of it.
@@ -129,7 +146,7 @@ class Skeleton(Target):
         require_count("draws", self.draws, 1)
         object.__setattr__(self, "members", _resolve_all(self.members))
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         half = rows.held.inner_folds(2, seed) == 0
         first, second = rows.held[half], rows.held[~half]
         samples = [first, *(first[first.inner_folds(4, seed + draw) > 0] for draw in range(1, self.draws))]

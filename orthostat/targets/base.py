@@ -12,6 +12,7 @@ from orthostat.core.rows import Array, Rows, blockwise
 from orthostat.errors import OrthostatError
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.newton import constant
+from orthostat.targets.complexity import Complexity, from_capacity, from_learning_curve, from_spectrum
 
 LARGEST_GRAM = 6000
 
@@ -29,6 +30,10 @@ class Predictor(ABC):
 
     def __call__(self, x: Features) -> Array:
         return np.concatenate(list(blockwise(self.evaluate, x)))
+
+    def as_expansion(self) -> "Expansion | None":
+        """The linear combination of a basis that this fit is, or is built on, if there is one."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +57,9 @@ class Expansion(Predictor):
 
     def evaluate(self, x: Features) -> Array:
         return self.basis.predict(self.coef, x)
+
+    def as_expansion(self) -> "Expansion":
+        return self
 
     @property
     def dimension(self) -> float:
@@ -106,25 +114,65 @@ def parts(predictor: Predictor) -> Sequence[Predictor]:
 class Target(ABC):
     """A class of functions, with a way to fit it to any risk.
 
+    A subclass gives `name` and `minimize`. The rest of the package learns what a class can do from the attributes
+    and methods here, and never from its type or name.
+
     Attributes:
         name: How results refer to the class.
-        parametric: Whether its coefficients are results in their own right.
-        additive: Whether it can be fitted from sums over partitions of the rows.
+        parametric: Its fits are linear in the terms, and their coefficients are results in their own right.
+        unpenalized: It is parametric and minimizes the risk exactly, so the sandwich is its whole error.
+        selects: It is parametric and drops terms, so inference is for debiased coefficients.
+        varies: Its fits can depend on the features.
+        estimates_bias: Its fits adapt to any shape and measure their own bias, so intervals need no second fit.
+        distributable: It can be fitted from sums over partitions of the rows, and so on a Dask DataFrame.
+        shares_arms: As a learner of each arm's outcome, it fits one baseline plus each arm's difference.
+            Otherwise each arm is fitted alone.
+        fits_means: As a learner, it can fit the mean of any number.
+        fits_probabilities: As a learner, it can minimize the log loss. Otherwise a probability is fitted by
+            least squares.
+        releases_gil: It works in compiled code even on few rows, so threads always help.
     """
 
     name: str
     parametric = False
-    additive = False
+    unpenalized = False
+    selects = False
+    varies = True
+    estimates_bias = False
+    distributable = False
+    shares_arms = True
+    fits_means = True
+    fits_probabilities = True
+    releases_gil = False
 
     @abstractmethod
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor: ...
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
+        """The member of the class with the least risk, for one of `split`'s problems."""
 
     def fit(self, rows: Rows[Problem], seed: int = 0) -> Predictor:
-        fits = [self._fit(part, seed) if self._applies(part.held) else _flat(part.held) for part in split(rows)]
+        """Minimize each independent part of the risk."""
+        fits = [self.minimize(part, seed) if self._applies(part.held) else _flat(part.held) for part in split(rows)]
         return fits[0] if len(fits) == 1 else Columns(fits)
 
+    def lenient(self) -> "Target":
+        """The class for uses where only predictions matter, so that the minimizer need not be unique."""
+        return self
+
+    def require_weights(self) -> None:  # noqa: B027
+        """Raise if the class cannot weigh rows unequally."""
+
+    def complexity(self, predictor: Predictor, rows: Rows[Problem], seed: int) -> Complexity:
+        """The size of the class, as `predictor` was fitted from it to one of `split`'s problems."""
+        expansion = predictor.as_expansion()
+        if expansion is None:
+            return from_learning_curve(self, predictor, rows, seed)
+        if expansion.shrunk is not None:
+            return from_spectrum(expansion, rows)
+        return from_capacity(expansion.dimension, expansion.basis.size, "dimension", rows.size)
+
     def _applies(self, problem: Problem) -> bool:
-        return self.additive or (problem.x.width > 0 and len(problem.varying) > 0)
+        # The fallback sees only the rows in memory, so a class that can reach the others fits its own constant.
+        return self.distributable or (problem.x.width > 0 and len(problem.varying) > 0)
 
 
 def _flat(problem: Problem) -> Predictor:

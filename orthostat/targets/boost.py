@@ -51,7 +51,7 @@ class Boost(Target):
         if self.depth > 10 or not 0 < self.rate <= 1:
             raise OrthostatError("Boost needs a depth of at most 10 and a rate above 0 and at most 1.")
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         problem = subsample(rows.held, TRAINING_ROWS, seed)
         base = constant(problem)
         t, variables = np.tile(base, (len(problem), 1)), list(range(problem.x.width))

@@ -11,7 +11,7 @@ from orthostat.core.features import Features, Problem
 from orthostat.core.risk import LOGISTIC
 from orthostat.core.rows import Array, Rows
 from orthostat.errors import OrthostatError
-from orthostat.numerics.estimators import fit_estimator, is_classifier, predict_mean
+from orthostat.numerics.estimators import fit_estimator, is_classifier, predict_mean, weight_keyword
 from orthostat.numerics.newton import constant
 from orthostat.targets.base import Predictor, Target
 
@@ -39,13 +39,22 @@ class Models(Predictor):
 class Estimator(Target):
     """Fit a copy of `model`, in the data's units, to the risk's weighted least-squares form."""
 
+    shares_arms = False
+    releases_gil = True
+
     def __init__(self, model: Any) -> None:
-        self.model, self.name = deepcopy(model), type(model).__name__
+        self.model = deepcopy(model)
+        self.name = type(model).__name__
+        self.fits_probabilities = is_classifier(model)
+        self.fits_means = not self.fits_probabilities
+
+    def require_weights(self) -> None:
+        weight_keyword(self.model)
 
     def __repr__(self) -> str:
         return " ".join(repr(self.model).split())
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         problem, risk = rows.held, rows.held.risk
         plain = risk.separable and risk.linear is None
         if is_classifier(self.model):

@@ -42,7 +42,7 @@ class Kernel(Target):
     norm_bound: float | None = None
     landmarks: int | None = None
     name = "kernel"
-    additive = True
+    distributable = True
 
     def __post_init__(self) -> None:
         require_choice("kernel", self.kernel, KERNELS)
@@ -85,7 +85,7 @@ class Kernel(Target):
         ]
         return options[int(np.argmax(scores))]
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         problem = pilot(rows, seed)
         landmarks = self.landmarks or (EXACT_ROWS if rows.size <= EXACT_ROWS else LANDMARKS)
         basis, unit = self._basis(problem, self._similarity(problem), landmarks)

@@ -1,6 +1,6 @@
 """Unpenalized classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -38,12 +38,18 @@ class Linear(Target):
 
     strict: bool = True
     name = "linear"
-    parametric = additive = True
+    parametric = True
+    unpenalized = True
+    distributable = True
+    shares_arms = False
+
+    def lenient(self) -> Target:
+        return replace(self, strict=False)
 
     def _basis(self, problem: Problem) -> Basis:
         return lines(problem, self.name)
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         basis = self._basis(rows.held)
         if self.strict and basis.size >= rows.size:
             raise OrthostatError(
@@ -80,6 +86,7 @@ class Constant(Linear):
     """Minimize the risk over constants."""
 
     name = "constant"
+    varies = False
 
     def _basis(self, problem: Problem) -> Basis:
         return Basis(problem.risk.outputs)

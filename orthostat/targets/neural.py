@@ -11,6 +11,7 @@ from orthostat.core.rows import Array, Rows, subsample
 from orthostat.errors import OrthostatError, require_count
 from orthostat.numerics.newton import constant
 from orthostat.targets.base import Blend, Predictor, Target
+from orthostat.targets.complexity import Complexity
 
 TRAINING_ROWS = 100_000
 STEPS_PER_CHECK = 25
@@ -118,8 +119,23 @@ class Neural(Target):
             average = [old + (layer - old) / min(step + 1, 30) for old, layer in zip(average, layers)]
         return best
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         problem = subsample(rows.held, TRAINING_ROWS, seed)
         networks = [self._train(problem, seed + run) for run in range(self.runs)]
         note = f"{sum(layer.size for layer in networks[0].layers):,} weights in {len(self.hidden) + 1} layers"
         return Blend(networks, [1 / self.runs] * self.runs, note=note)
+
+    def complexity(self, predictor: Predictor, rows: Rows[Problem], seed: int) -> Complexity:
+        """The measured dimension, with the lesser of the bounds by weight count and by norm as the capacity."""
+        measured = super().complexity(predictor, rows, seed)
+        if not self._applies(rows.held):
+            return measured
+        widths = [rows.held.x.width, *self.hidden, rows.held.risk.outputs]
+        weights = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+        depth = len(widths) - 1
+        bounds = {"W L log(W)": weights * depth * np.log(weights)}
+        if self.spectral_norm:
+            by_norm = self.spectral_norm**depth * np.sqrt(depth * max(widths) * rows.size)
+            bounds["the product of spectral norms * sqrt(L * width * n)"] = by_norm
+        formula = min(bounds, key=bounds.__getitem__)
+        return replace(measured, capacity=bounds[formula], formula=formula)

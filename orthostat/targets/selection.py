@@ -12,10 +12,11 @@ import numpy as np
 from orthostat.core.features import Problem
 from orthostat.core.rows import Array, Rows, subsample
 from orthostat.errors import OrthostatError, require_count
-from orthostat.numerics.basis import Basis
+from orthostat.numerics.basis import Basis, Line
 from orthostat.numerics.likelihood import settle
 from orthostat.numerics.newton import Quadratic, expand, initial, newton, solve
 from orthostat.targets.base import Expansion, Predictor, Target
+from orthostat.targets.complexity import MEASURING_ROWS, Complexity, from_capacity
 from orthostat.targets.linear import lines
 
 TUNING_ROWS = 200_000
@@ -92,14 +93,16 @@ class Lasso(Target):
     penalty: float | None = None
     radius: float | None = None
     name = "lasso"
-    parametric = additive = True
+    parametric = True
+    selects = True
+    distributable = True
 
     def __post_init__(self) -> None:
         given = [value for value in (self.penalty, self.radius) if value is not None]
         if len(given) > 1 or not all(value > 0 for value in given):
             raise OrthostatError("Give Lasso a positive `penalty` or a positive `radius`, or neither.")
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         problem = subsample(rows.held, TUNING_ROWS, seed)
         basis = lines(problem, self.name)
         if not basis.pieces:
@@ -120,6 +123,16 @@ class Lasso(Target):
         coef = _select(rows, basis, centre, propose)
         setting = f"l1 radius {self.radius:.3g}" if penalty is None else f"penalty {penalty:.3g}"
         return Expansion(basis, coef, note=f"{np.count_nonzero(coef[basis.outputs :])} terms kept; {setting}")
+
+    def complexity(self, predictor: Predictor, rows: Rows[Problem], seed: int) -> Complexity:
+        assert isinstance(predictor, Expansion)
+        pieces = zip(predictor.basis.all_pieces, predictor.coef)
+        chosen = {piece.variables for piece, coef in pieces if coef and piece.variables}
+        x = subsample(rows.held, MEASURING_ROWS).x
+        values = Basis(1, [Line("line", 0, variables) for variables in chosen])(x)
+        eigenvalue = max(np.linalg.eigvalsh(values @ values.T / len(x))[0], 1e-6)
+        capacity = predictor.dimension * np.log(max(predictor.basis.size, 2)) / eigenvalue
+        return from_capacity(predictor.dimension, capacity, "s log(d) / restricted eigenvalue", rows.size)
 
 
 def _select(rows: Rows[Problem], basis: Basis, centre: Array, propose: Callable[[Quadratic], Array]) -> Array:
@@ -171,13 +184,15 @@ class Sparse(Target):
 
     size: int | None = None
     name = "sparse"
-    parametric = additive = True
+    parametric = True
+    selects = True
+    distributable = True
 
     def __post_init__(self) -> None:
         if self.size is not None:
             require_count("size", self.size, 0)
 
-    def _fit(self, rows: Rows[Problem], seed: int) -> Predictor:
+    def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         problem = subsample(rows.held, TUNING_ROWS, seed)
         basis = lines(problem, self.name)
         centre, width, size = _centre(problem, basis), len(basis.pieces), self.size
@@ -190,3 +205,9 @@ class Sparse(Target):
         coef = _select(rows, basis, centre, lambda quadratic: best_subsets(quadratic, range(size, size + 1))[0])
         search = "exact search" if comb(width, size) <= EXHAUSTIVE_SUBSETS else "swap search"
         return Expansion(basis, coef, note=f"{size} of {width} terms, by {search}")
+
+    def complexity(self, predictor: Predictor, rows: Rows[Problem], seed: int) -> Complexity:
+        assert isinstance(predictor, Expansion)
+        size = predictor.dimension
+        capacity = size * (1 + np.log(max(predictor.basis.size, 2) / size))
+        return from_capacity(size, capacity, "s log(e d / s)", rows.size)
