@@ -2,8 +2,12 @@
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
+
+_quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
 
 class OrthostatError(ValueError):
@@ -14,11 +18,29 @@ class OrthostatWarning(UserWarning):
     """A caution about a result that was computed."""
 
 
+@contextmanager
+def quietly(quiet: bool = True) -> Iterator[None]:
+    """Silence `warn` for the enclosed work alone. A warning filter would silence other threads too."""
+    token = _quiet.set(quiet)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+def is_quiet() -> bool:
+    return _quiet.get()
+
+
 def warn(message: str) -> None:
     """Warn, pointing at the first caller outside the package."""
-    frame, level = sys._getframe(), 1
+    if is_quiet():
+        return
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "orthostat":
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, OrthostatWarning, stacklevel=level)
 
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
+from threading import Thread
 from typing import TypeVar
 
 import joblib
 from joblib.parallel import ThreadingBackend, get_active_backend
 from threadpoolctl import ThreadpoolController
+
+from orthostat.errors import is_quiet, quietly
+from orthostat.state import SharedContext, restoring_filters
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -21,6 +25,28 @@ _budget: ContextVar[int | None] = ContextVar("budget", default=None)
 _blas = cache(lambda: ThreadpoolController().select(user_api="blas"))
 
 
+def _in_new_thread(action: Callable[[], object]) -> None:
+    thread = Thread(target=action)
+    thread.start()
+    thread.join()
+
+
+@SharedContext
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Limit the BLAS libraries that have one limit for the whole process.
+
+    threadpoolctl lets only the thread that set such a limit lift it, for as long as that thread lives. The last fit to
+    end may be in any thread, so the limit is set and lifted by threads that end at once.
+    """
+    limit = ExitStack()
+    _in_new_thread(lambda: limit.enter_context(_blas().limit(limits=1)))
+    try:
+        yield
+    finally:
+        _in_new_thread(limit.close)
+
+
 @contextmanager
 def cores(n_jobs: int | None = None) -> Iterator[None]:
     """Let the enclosed work use `n_jobs` cores, all by default. An enclosing limit stays in force."""
@@ -29,16 +55,19 @@ def cores(n_jobs: int | None = None) -> Iterator[None]:
         return
     token = _budget.set(joblib.effective_n_jobs(n_jobs or -1))
     try:
-        with _blas().limit(limits=1):
+        # Some libraries, such as MKL, keep a limit for each thread, so this one sets its own too.
+        with restoring_filters, _one_blas_thread, _blas().limit(limits=1):
             yield
     finally:
         _budget.reset(token)
 
 
-def _run(function: Callable[[T], U], item: T, budget: int) -> U:
+def _run(function: Callable[[T], U], item: T, budget: int, quiet: bool) -> U:
+    """Run one task in a worker, which inherits none of the caller's context."""
     token = _budget.set(budget)
     try:
-        return function(item)
+        with quietly(quiet):
+            return function(item)
     finally:
         _budget.reset(token)
 
@@ -48,15 +77,16 @@ def each(function: Callable[[T], U], items: Iterable[T], *, portable: bool = Fal
 
     `light` tasks spend their time in Python, where threads only get in each other's way.
     """
-    items, budget = list(items), _budget.get() or 1
+    items = list(items)
+    budget = _budget.get() or 1
     local = not portable or isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend)
     if budget == 1 or len(items) < 2 or (light and local):
         return map(function, items)
-    share = max(1, budget // len(items))
+    task = partial(_run, function, budget=max(1, budget // len(items)), quiet=is_quiet())
     if portable:
         pool = joblib.Parallel(budget, prefer="threads", return_as="generator")
-        return pool(joblib.delayed(_run)(function, item, share) for item in items)
-    return _threaded(partial(_run, function, budget=share), items, budget)
+        return pool(joblib.delayed(task)(item) for item in items)
+    return _threaded(task, items, budget)
 
 
 def _threaded(function: Callable[[T], U], items: list[T], count: int) -> Iterator[U]:

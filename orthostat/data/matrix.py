@@ -1,7 +1,6 @@
 """Turn one part of a formula into columns, with formulaic, and do the same again for new rows."""
 
 import re
-import warnings
 from collections.abc import Mapping
 from math import prod
 from typing import Any
@@ -17,18 +16,20 @@ from orthostat.core.rows import Array
 from orthostat.data.columns import Variable, is_missing, require_columns
 from orthostat.data.formula import ALIAS, FUNCTIONS, Part
 from orthostat.errors import OrthostatError, listing
+from orthostat.state import warning_filter
 
 MOST_COLUMNS = 5000
 # Fitting holds about this many copies of the design at its peak.
 COPIES = 4
+# formulaic only warns of a new level, and gives its rows the first level's columns.
+_refusing_new_levels = warning_filter("error", DataMismatchWarning)
 
 
 def evaluate(part: Part, frame: pd.DataFrame, spec: ModelSpec | None = None) -> Any:
     """The part's model matrix, from a frame whose columns go by their aliases."""
     context = {**part.context, **FUNCTIONS}
     try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("error", DataMismatchWarning)
+        with _refusing_new_levels, np.errstate(all="ignore"):
             if spec is not None:
                 return spec.get_model_matrix(frame, context=context)
             terms = [Term([Factor("1", eval_method="literal")]), *map(_clipping_splines, part.terms)]

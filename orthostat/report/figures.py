@@ -3,9 +3,7 @@
 import io
 import re
 import textwrap
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -17,6 +15,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 
 from orthostat.core.rows import Array
 from orthostat.report.numbers import label
+from orthostat.state import SharedContext, warning_filter
 
 # Okabe and Ito's palette.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -48,18 +47,15 @@ class Figure(BareFigure):
 Drawing = Callable[[Axes], None]
 
 
-@contextmanager
-def _styled() -> Iterator[None]:
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
-        # The browser draws the text, in fonts of its own.
-        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
-        yield
+_styled = SharedContext(lambda: mpl.rc_context(STYLE))
+# The browser draws the text, in fonts of its own.
+_any_font = warning_filter("ignore", Warning, "Glyph .* missing|constrained_layout not applied")
 
 
 def figure(drawings: Sequence[Drawing]) -> Figure:
     columns = min(len(drawings), 2)
     rows = -(-len(drawings) // columns)
-    with _styled():
+    with _styled, _any_font:
         result = Figure((PANEL[0] * columns, PANEL[1] * rows), layout="constrained")
         for i, draw in enumerate(drawings):
             draw(result.add_subplot(rows, columns, i + 1))
@@ -67,7 +63,7 @@ def figure(drawings: Sequence[Drawing]) -> Figure:
 
 
 def svg(drawing: Drawing) -> str:
-    with _styled():
+    with _styled, _any_font:
         figure([drawing]).savefig(
             buffer := io.StringIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )
