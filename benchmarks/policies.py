@@ -11,7 +11,7 @@ import peers
 from paper import CELLS
 
 import orthostat
-from orthostat.rules.search import Search
+from orthostat.rules.search import TreeSearch
 
 
 def gain(study, treated):
@@ -26,8 +26,8 @@ def regret(design, seed):
     study = design(seed)
     (train, _, test), cost = study.matrices(), study.test.tau.mean()
     # policytree's search, with its default of one row in a leaf.
-    on_scores = Search(train.T, 2, 2, 1).best(peers.grf(study)["scores"][:, None] - cost).actions(test.T)
-    on_truth = Search(train.T, 2, 2, 1).best(study.train[["tau"]].to_numpy() - cost).actions(test.T)
+    on_scores = TreeSearch(train.T, 2, 2, 1).best(peers.grf(study)["scores"][:, None] - cost).actions(test.T)
+    on_truth = TreeSearch(train.T, 2, 2, 1).best(study.train[["tau"]].to_numpy() - cost).actions(test.T)
     best = gain(study, study.test.tau > cost)
     return {
         name: best - gain(study, rule)
@@ -49,7 +49,7 @@ def claim(n, seed):
 def search_seconds(n):
     rng = np.random.default_rng(0)
     x, rewards, start = rng.normal(size=(10, n)), rng.normal(size=(n, 1)), time.perf_counter()
-    Search(x, 2, 2, 20).best(rewards)
+    TreeSearch(x, 2, 2, 20).best(rewards)
     return time.perf_counter() - start
 
 

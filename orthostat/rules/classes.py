@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from orthostat.core.rows import Array
-from orthostat.rules.search import MOST_BINS, Node, Search
+from orthostat.rules.search import MOST_BINS, Node, TreeSearch
 
 RULES = ("tree", "linear", "softmax", "unrestricted")
 
@@ -107,7 +107,7 @@ def learner(
 ) -> tuple[Callable[[Array], Rule], str]:
     """A function from rewards to the best rule of a kind, and how it searches. A `rough` one will be called often."""
     if kind == "tree":
-        search = Search(x, actions, depth, min_leaf, 64 if rough else MOST_BINS)
+        search = TreeSearch(x, actions, depth, min_leaf, 64 if rough else MOST_BINS)
         return lambda rewards: TreeRule(
             search.best(rewards), actions
         ), f"a tree of depth at most {depth}, by {search.note}"
