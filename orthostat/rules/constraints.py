@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from orthostat.core.rows import Array
-from orthostat.rules.classes import Rule
+from orthostat.rules.classes import DecisionRule
 
 
 def penalized(
-    best: Callable[[Array], Rule], x: Array, rewards: Array, gains: Array, weight: Array, penalty: float
-) -> Rule:
+    best: Callable[[Array], DecisionRule], x: Array, rewards: Array, gains: Array, weight: Array, penalty: float
+) -> DecisionRule:
     """Eq. 40. A square root lies below its tangent, which turns the penalty into a reward for each row."""
     rule = best(weight * rewards)
     if not penalty:
@@ -24,8 +24,8 @@ def penalized(
 
 
 def cheapest(
-    at_price: Callable[[float], Rule], fits: Callable[[Rule], bool], rewards: Array, halvings: int
-) -> Rule | None:
+    at_price: Callable[[float], DecisionRule], fits: Callable[[DecisionRule], bool], rewards: Array, halvings: int
+) -> DecisionRule | None:
     """The rule at the lowest price of treatment that fits the budget, by bisection on the rank of the price."""
     levels = np.unique(np.append(0, rewards.max(1).clip(0)))
     prices, found = (levels[1:] + levels[:-1]) / 2, None

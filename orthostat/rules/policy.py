@@ -19,7 +19,7 @@ from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.estimates import Estimates, sandwich
 from orthostat.losses.doses import DoseGrid
 from orthostat.parallel import LIGHT_ROWS, each
-from orthostat.rules.classes import RULES, Input, Rule, ScoreRule, TreeRule, learner
+from orthostat.rules.classes import RULES, DecisionRule, Input, ScoreRule, TreeRule, learner
 from orthostat.rules.constraints import cheapest, penalized
 from orthostat.rules.search import Node
 from orthostat.targets.base import Predictor
@@ -83,7 +83,7 @@ class Goal:
 class Learned:
     """A rule, and the fitted effects behind it, if it used any. It is `priced` if the budget held it back."""
 
-    rule: Rule
+    rule: DecisionRule
     note: str
     effects: Predictor | None
     priced: bool
@@ -173,12 +173,12 @@ class Policy:
         penalty = np.sqrt(self.dimension / n) if goal.variance_penalty == "auto" else float(goal.variance_penalty)
         best, note = learner(goal.rule, x, count + 1, goal.depth, min_leaf, rough=goal.budget is not None)
 
-        def at_price(price: float) -> Rule:
+        def at_price(price: float) -> DecisionRule:
             if free:
                 return ScoreRule(np.full(count, -price), np.eye(count))
             return penalized(best, x, rewards - price, sample.values["gain"], weight, penalty)
 
-        def fits(rule: Rule) -> bool:
+        def fits(rule: DecisionRule) -> bool:
             return goal.budget is None or (weight * rule.probabilities(x)[:, 1:]).sum() <= goal.budget + 1e-12
 
         if fits(rule := at_price(0.0)):
