@@ -5,36 +5,57 @@ from collections.abc import Callable
 import numpy as np
 
 from orthostat.core.rows import Array
-from orthostat.rules.classes import DecisionRule
+from orthostat.rules.classes import DecisionRule, with_baseline
+
+PENALTY_ROUNDS = 3
 
 
 def penalized(
     best: Callable[[Array], DecisionRule], x: Array, rewards: Array, gains: Array, weight: Array, penalty: float
 ) -> DecisionRule:
-    """Eq. 40. A square root lies below its tangent, which turns the penalty into a reward for each row."""
+    """Maximize E[reward of the rule] - penalty * sqrt(Var[gain of the rule]), as in Eq. 40.
+
+    A square root lies below its tangent, and the tangent is linear in the rule. So each round charges every row for
+    its share of the variance and calls `best` again. Deviations are taken from the unpenalized rule's mean gain.
+
+    `x` is (d, n), `rewards` and `gains` are (n, actions - 1), and `weight` is (n, 1) and sums to one.
+    """
     rule = best(weight * rewards)
     if not penalty:
         return rule
-    gains = np.column_stack([np.zeros(len(gains)), gains])
-    squares = (gains - (weight * rule.probabilities(x) * gains).sum()) ** 2
-    for _ in range(3):
-        spread = np.sqrt((weight * rule.probabilities(x) * squares).sum()) + 1e-300
-        rule = best(weight * (rewards - penalty * (squares[:, 1:] - squares[:, :1]) / (2 * spread)))
+
+    def mean_under(rule: DecisionRule, values: Array) -> float:
+        return (weight * rule.probabilities(x) * values).sum()
+
+    gains = with_baseline(gains)
+    squared_deviations = (gains - mean_under(rule, gains)) ** 2
+    added_variance = squared_deviations[:, 1:] - squared_deviations[:, :1]
+    for _ in range(PENALTY_ROUNDS):
+        standard_deviation = np.sqrt(mean_under(rule, squared_deviations)) + 1e-300
+        charge = penalty * added_variance / (2 * standard_deviation)
+        rule = best(weight * (rewards - charge))
     return rule
 
 
 def cheapest(
     at_price: Callable[[float], DecisionRule], fits: Callable[[DecisionRule], bool], rewards: Array, halvings: int
 ) -> DecisionRule | None:
-    """The rule at the lowest price of treatment that fits the budget, by bisection on the rank of the price."""
-    levels = np.unique(np.append(0, rewards.max(1).clip(0)))
-    prices, found = (levels[1:] + levels[:-1]) / 2, None
+    """The rule at the lowest price of treatment that fits the budget, by bisection on the rank of the price.
+
+    The prices tried lie midway between the rows' best rewards, which `rewards` (n, actions - 1) gives.
+    """
+    best_rewards = rewards.max(1).clip(min=0)
+    levels = np.unique(np.append(0, best_rewards))
+    prices = (levels[1:] + levels[:-1]) / 2
+    affordable = None
     for _ in range(halvings):
-        if not len(prices):
+        if len(prices) == 0:
             break
         middle = len(prices) // 2
-        if fits(rule := at_price(prices[middle])):
-            found, prices = rule, prices[:middle]
+        rule = at_price(prices[middle])
+        if fits(rule):
+            affordable = rule
+            prices = prices[:middle]
         else:
             prices = prices[middle + 1 :]
-    return found
+    return affordable
