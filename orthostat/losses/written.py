@@ -13,6 +13,9 @@ from orthostat.errors import OrthostatError, listing, require_count
 
 Function = Callable[[Array, Mapping[str, Array], Mapping[str, Array]], Any]
 
+# The steps tried for numerical derivatives, shortest first. They span the scales that theta may have.
+TRIAL_STEPS = 4.0 ** np.arange(-20, 26)
+
 
 @dataclass(frozen=True)
 class Mean:
@@ -53,18 +56,29 @@ class PointwiseLoss:
 
     def __post_init__(self) -> None:
         require_count("constants", self.constants, 0)
-        if not callable(self.value) or isinstance(self.outputs, str | int) or self.constants > len(self.outputs):
+        outputs_are_listed = not isinstance(self.outputs, str | int)
+        if not (callable(self.value) and outputs_are_listed and self.constants <= len(self.outputs)):
             raise OrthostatError("A loss needs a function, a list of output names, and no more constants than outputs.")
 
 
-class Unknown(Square):
+class NotQuadratic(Square):
+    """The shape of a written loss about which nothing more is known. It tells solvers to iterate."""
+
     quadratic = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WrittenRisk(Risk):
-    """`response` only sets the number of outputs. `steps` are for numerical derivatives, one per output,
-    and `centre` is near the best constant."""
+    """Row i's loss at t, a vector of k outputs, is
+
+        weight_i * loss.value(t, data_i, nuisances_i) + <linear_i, t>
+
+    Every `t` below is (n, k). `response` only sets the number of outputs.
+
+    Attributes:
+        steps: For each output, the step of its numerical derivatives.
+        centre: A point near the best constant.
+    """
 
     loss: PointwiseLoss
     data: dict[str, Array]
@@ -79,102 +93,153 @@ class WrittenRisk(Risk):
     def start(self) -> Array:
         return np.array(self.centre)
 
+    def value(self, t: Array) -> Array:
+        value = self.weight[:, 0] * self._row_losses(t)
+        return value if self.linear is None else value + (self.linear * t).sum(1)
+
+    def gradient(self, t: Array) -> Array:
+        gradient = self.weight * self._row_gradients(t)
+        return gradient if self.linear is None else gradient + self.linear
+
+    def root(self, t: Array) -> Array:
+        hessians = self._row_hessians(t) * self.weight[:, :, None]
+        if self.outputs == 1:
+            return np.sqrt(np.maximum(hessians, 0)).reshape(1, -1, 1)
+        # In units of the steps, the outputs' curvatures can be compared.
+        steps = np.array(self.steps)
+        curvatures, directions = np.linalg.eigh(hessians * np.outer(steps, steps))
+        roots = directions * np.sqrt(np.maximum(curvatures, 0))[:, None, :]
+        # A single-index loss has one direction of curvature in each row; the rest is rounding.
+        is_real = curvatures.sum(0) >= 1e-5 * curvatures.sum()
+        largest_first = np.flatnonzero(is_real)[::-1]
+        return roots.transpose(2, 0, 1)[largest_first] / steps
+
     def _call(self, name: str, t: Array, shape: tuple[int, ...]) -> Array:
+        """The user's function of that name, as (n, *shape). The user's arrays have the rows last."""
+        rows = len(t)
+        if self.outputs == 1:
+            theta = t[:, 0]
+            expected: tuple[int, ...] = (rows,)
+        else:
+            theta = t.T
+            expected = (*shape, rows)
+        function = getattr(self.loss, name)
         try:
             with np.errstate(all="ignore"):
-                result = np.asarray(
-                    getattr(self.loss, name)(t[:, 0] if self.outputs == 1 else t.T, self.data, self.nuisances), float
-                )
+                result = np.asarray(function(theta, self.data, self.nuisances), float)
         except (KeyError, TypeError) as error:
             raise OrthostatError(
                 f"The loss's {name} failed with {error!r}. It is called as {name}(theta, data, nuisances), where data "
                 f"has {listing(self.data)} (list others in `columns=`) and "
                 f"nuisances has {listing(self.nuisances) or 'nothing'}."
             ) from error
-        expected = (len(t),) if self.outputs == 1 else (*shape, len(t))
         if result.shape != expected:
             raise OrthostatError(
                 f"The loss's {name} returned the shape {result.shape}. It must be {expected}: one per row."
             )
-        return result.reshape(*shape, len(t)).T
+        return result.reshape(*shape, rows).T
 
-    def _raw(self, t: Array) -> Array:
+    def _central_differences(self, function: Callable[[Array], Array], t: Array) -> Array:
+        """The function's derivative in each output, along a new last axis."""
+        derivatives = []
+        for step, move in zip(self.steps, np.diag(self.steps)):
+            rise = function(t + move) - function(t - move)
+            derivatives.append(rise / (2 * step))
+        return np.stack(derivatives, axis=-1)
+
+    def _row_losses(self, t: Array) -> Array:
+        """Unweighted, (n,)."""
         return self._call("value", t, ())
 
-    def _differences(self, function: Callable[[Array], Array], t: Array) -> Array:
-        moves = np.diag(self.steps)
-        return np.stack([(function(t + move) - function(t - move)) / (2 * move.sum()) for move in moves], -1)
+    def _row_gradients(self, t: Array) -> Array:
+        """Unweighted, (n, k)."""
+        if self.loss.gradient:
+            return self._call("gradient", t, (self.outputs,))
+        return self._central_differences(self._row_losses, t)
 
-    def _slope(self, t: Array) -> Array:
-        return self._call("gradient", t, (self.outputs,)) if self.loss.gradient else self._differences(self._raw, t)
-
-    def _bend(self, t: Array) -> Array:
-        k = self.outputs
-        bend = self._call("hessian", t, (k, k)) if self.loss.hessian else self._differences(self._slope, t)
-        if count := (~np.isfinite(bend)).any((1, 2)).sum():
+    def _row_hessians(self, t: Array) -> Array:
+        """Unweighted, (n, k, k)."""
+        if self.loss.hessian:
+            hessians = self._call("hessian", t, (self.outputs, self.outputs))
+        else:
+            hessians = self._central_differences(self._row_gradients, t)
+        undefined = np.count_nonzero(~np.isfinite(hessians).all(axis=(1, 2)))
+        if undefined:
             raise OrthostatError(
-                f"The risk has no minimum, or is not finite, in {count:,} rows near theta = {t.mean(0).round(3)}."
+                f"The risk has no minimum, or is not finite, in {undefined:,} rows near theta = {t.mean(0).round(3)}."
             )
-        return bend
+        return hessians
 
-    def value(self, t: Array) -> Array:
-        return self.weight[:, 0] * self._raw(t) + (0 if self.linear is None else (self.linear * t).sum(1))
+    def calibrated(self) -> Self:
+        """Check the loss near its best constant, find steps on its own scale, and see whether it is quadratic."""
+        t = self._rough_minimum()
+        steps = np.array([self._shortest_step(t, output) for output in range(self.outputs)])
+        risk = replace(self, steps=tuple(steps), centre=tuple(t[0]), shape=NotQuadratic())
+        hessians = risk._row_hessians(t)
+        risk._require_smooth_and_convex(t, hessians)
+        if not risk._is_quadratic(t, hessians):
+            return risk
+        # Differences of a quadratic are exact at any step, and a long one has less rounding.
+        return replace(risk, shape=Square(), steps=tuple(1000 * steps))
 
-    def gradient(self, t: Array) -> Array:
-        return self.weight * self._slope(t) + (0 if self.linear is None else self.linear)
+    def _rough_minimum(self) -> Array:
+        """A constant t, from one line search along each output in turn."""
+        t = np.zeros(self.response.shape)
+        undefined = np.count_nonzero(~np.isfinite(self._row_losses(t)))
+        if undefined:
+            raise OrthostatError(f"The loss is not finite in {undefined:,} of {len(t):,} rows at theta = 0.")
+        for direction in np.eye(self.outputs):
+            t = t + self._line_minimum(t, direction) * direction
+        return t
 
-    def root(self, t: Array) -> Array:
-        bend = self._bend(t) * self.weight[:, :, None]
-        if self.outputs == 1:
-            return np.sqrt(np.maximum(bend, 0)).reshape(1, -1, 1)
-        steps = np.array(self.steps)
-        values, vectors = np.linalg.eigh(bend * np.outer(steps, steps))
-        # A single-index loss has one direction of curvature in each row; the rest is rounding.
-        real = np.flatnonzero(values.sum(0) >= 1e-5 * values.sum())[::-1]
-        return (vectors * np.sqrt(np.maximum(values, 0))[:, None, :]).transpose(2, 0, 1)[real] / steps
+    def _line_minimum(self, t: Array, direction: Array) -> float:
+        """How far along `direction` the total loss is least, or zero if it falls without end."""
 
-    def _line_minimum(self, t: Array, move: Array) -> float:
-        def total(length: float) -> float:
-            return float(np.nan_to_num(self.weight[:, 0] @ self._raw(t + length * move), nan=np.inf))
+        def total_loss(length: float) -> float:
+            total = self.weight[:, 0] @ self._row_losses(t + length * direction)
+            return float(np.nan_to_num(total, nan=np.inf))
 
         with np.errstate(all="ignore"):
-            found = minimize_scalar(total, bracket=(0, 1), tol=1e-3)
-        return float(found.x) if abs(found.x) < 1e15 else 0.0
+            length = minimize_scalar(total_loss, bracket=(0, 1), tol=1e-3).x
+        return float(length) if abs(length) < 1e15 else 0.0
 
-    def _step(self, t: Array, name: str, move: Array) -> float:
+    def _shortest_step(self, t: Array, output: int) -> float:
         """The shortest step over which the loss's curvature stands well clear of rounding."""
-        middle = self._raw(t)
-        for step in 4.0 ** np.arange(-20, 26):
-            above, below = self._raw(t + step * move), self._raw(t - step * move)
-            if np.abs(above + below - 2 * middle).mean() > 1e-7 * (np.abs(above) + np.abs(below)).mean():
+        direction = np.eye(self.outputs)[output]
+        middle = self._row_losses(t)
+        for step in TRIAL_STEPS:
+            above = self._row_losses(t + step * direction)
+            below = self._row_losses(t - step * direction)
+            second_difference = np.abs(above + below - 2 * middle).mean()
+            size = (np.abs(above) + np.abs(below)).mean()
+            if second_difference > 1e-7 * size:
                 return step
+        name = list(self.loss.outputs)[output]
         raise OrthostatError(
             f"The risk has no minimum: the loss has no curvature in {name!r}. For a linear loss use `policy`."
         )
 
-    def calibrated(self) -> Self:
-        """Check the loss near its best constant, find steps on its own scale, and see whether it is quadratic."""
-        t, moves = np.zeros(self.response.shape), np.eye(self.outputs)
-        if count := (~np.isfinite(self._raw(t))).sum():
-            raise OrthostatError(f"The loss is not finite in {count:,} of {len(t):,} rows at theta = 0.")
-        for move in moves:
-            t = t + self._line_minimum(t, move) * move
-        steps = np.array([self._step(t, name, move) for name, move in zip(self.loss.outputs, moves)])
-        risk = replace(self, steps=tuple(steps), centre=tuple(t[0]), shape=Unknown())
-        bend, coarser = risk._bend(t), replace(risk, steps=tuple(8 * steps))._bend(t)
-        curvatures = np.linalg.eigvalsh(bend * np.outer(steps, steps))
-        if -np.minimum(curvatures, 0).sum() > 1e-4 * np.abs(curvatures).sum():
+    def _require_smooth_and_convex(self, t: Array, hessians: Array) -> None:
+        steps = np.array(self.steps)
+        coarser_hessians = replace(self, steps=tuple(8 * steps))._row_hessians(t)
+        curvatures = np.linalg.eigvalsh(hessians * np.outer(steps, steps))
+        concavity = -np.minimum(curvatures, 0).sum()
+        if concavity > 1e-4 * np.abs(curvatures).sum():
             raise OrthostatError("The risk may have no minimum: the loss is not convex in theta in every row.")
-        if np.abs(bend - coarser).sum() > 0.5 * np.abs(bend).sum():
+        # At a corner the numerical curvature depends on the step.
+        if np.abs(hessians - coarser_hessians).sum() > 0.5 * np.abs(hessians).sum():
             raise OrthostatError(
                 "The risk has a kink, or no minimum. The loss must be smooth in theta, so round off any corner."
             )
-        spread = np.sqrt((risk._slope(t) ** 2).mean(0)) / np.einsum("nkk->k", bend) * len(t)
+
+    def _is_quadratic(self, t: Array, hessians: Array) -> bool:
+        """Whether the gradient is linear in t, out to three times the spread of the rows' own minima."""
+        gradients = self._row_gradients(t)
+        total_curvature = np.einsum("nkk->k", hessians)
+        spread = np.sqrt((gradients**2).mean(0)) / total_curvature * len(t)
+        departures = []
         with np.errstate(all="ignore"):
-            slopes = [
-                risk._slope(t + sign * 3 * spread) - risk._slope(t) - bend @ (sign * 3 * spread) for sign in (1, -1)
-            ]
-        if not np.abs(slopes).sum() <= 1e-5 * np.abs(bend @ spread).sum():
-            return risk
-        # Differences of a quadratic are exact at any step, and a long one has less rounding.
-        return replace(risk, shape=Square(), steps=tuple(1000 * steps))
+            for move in (3 * spread, -3 * spread):
+                change = self._row_gradients(t + move) - gradients
+                departures.append(change - hessians @ move)
+        return bool(np.abs(departures).sum() <= 1e-5 * np.abs(hessians @ spread).sum())
