@@ -17,8 +17,8 @@ from orthostat.errors import OrthostatError, require_choice
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.levels import level_effects
 from orthostat.targets import Auto, Linear, Sieve, Target
-from orthostat.targets.adaptive import Additive
 from orthostat.targets.aggregates import resolve
+from orthostat.targets.auto import Additive
 from orthostat.targets.base import Columns, Expansion, Predictor, split
 
 ROLES = ("outcome", "treatment")

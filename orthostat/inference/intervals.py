@@ -17,7 +17,7 @@ from orthostat.targets.base import Expansion, Predictor, parts, split
 def _edge_doubt(expansion: Expansion, x: Features) -> Array:
     doubt = np.zeros((expansion.basis.outputs, len(x)))
     for piece, rows in zip(expansion.basis.all_pieces, expansion.basis.slices):
-        doubt[piece.output] += expansion.coef[rows.start] ** 2 * piece.doubt(x)
+        doubt[piece.output] += expansion.coef[rows.start] ** 2 * piece.shape_variance(x)
     return doubt
 
 

@@ -32,7 +32,7 @@ class Piece(ABC):
     def combine(self, coef: Array, x: Features) -> Array:
         return coef @ self(x)
 
-    def doubt(self, x: Features) -> Array | float:
+    def shape_variance(self, x: Features) -> Array | float:
         """The variance of the piece itself, where its shape was estimated."""
         return 0.0
 

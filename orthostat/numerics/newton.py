@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -14,6 +14,8 @@ from orthostat.core.rows import Array, Record, Rows
 from orthostat.numerics.basis import Basis
 
 MAX_STEPS = 60
+# In Newton steps. Far from its minimum, a high power's Newton step is much too short.
+LONGEST_STEP = 64
 
 
 def solve(matrix: Array, right: Array) -> Array:
@@ -88,6 +90,10 @@ class Quadratic:
         smoother[:k, :k] += solve(self.full_hessian[:k, :k], np.eye(k))
         return smoother
 
+    def decrement(self, step: Array) -> float:
+        """step' H step, which for a Newton step is twice the fall in the risk."""
+        return step @ self.full_hessian @ step
+
     def change(self, coef: Array) -> float:
         step = coef - self.centre
         return float(step @ self.full_hessian @ step / 2 - self.score @ step)
@@ -116,6 +122,14 @@ class Ray(Record):
             return float(np.vdot(self.risk.gradient(self.origin + length * self.direction), self.direction))
 
 
+def _ray(basis: Basis, coef: Array, step: Array, problem: Problem) -> Ray:
+    return Ray(problem.risk, basis.predict(coef, problem.x), basis.predict(step, problem.x))
+
+
+def _total_slope(rays: Rows[Ray], length: float) -> float:
+    return rays.sum(lambda ray: ray.slope(length))
+
+
 def step_length(slope: Callable[[float], float], longest: float) -> float:
     """Where a convex function's slope has mostly vanished. Slopes stay accurate after values stop changing."""
     initial = slope(0.0)
@@ -129,6 +143,13 @@ def step_length(slope: Callable[[float], float], longest: float) -> float:
         low, high = (length, high) if current < 0 else (low, length)
         length = 2 * length if high == np.inf else np.sqrt(low * high) if low else high / 8
     return low
+
+
+def line_search(slope: Callable[[float], float], quadratic: Quadratic, step: Array, longest: float) -> float:
+    """How far to go along a step to the expansion's optimum, penalized or not. `slope` is the risk's, along it."""
+    # At a penalized optimum the penalty's slope offsets the risk's by this much.
+    penalty = quadratic.score @ step - quadratic.decrement(step)
+    return step_length(lambda length: slope(length) + penalty, longest)
 
 
 def newton(
@@ -145,16 +166,11 @@ def newton(
         step = quadratic.complete(slopes) - coef
         if rows.held.risk.shape.quadratic:
             return coef + step, quadratic
-        rays = rows.map(lambda p, a=coef, b=step: Ray(p.risk, basis.predict(a, p.x), basis.predict(b, p.x)))  # type: ignore[misc]
-        bend = step @ quadratic.full_hessian @ step
-        # At a penalized optimum the penalty's slope offsets the risk's by this much.
-        penalty = quadratic.score @ step - bend
-        length = step_length(
-            lambda s, rays=rays, penalty=penalty: penalty + rays.sum(lambda ray: ray.slope(s)),  # type: ignore[misc]
-            longest=1 if propose else 64,
-        )
+        rays = rows.map(partial(_ray, basis, coef, step))
+        length = line_search(partial(_total_slope, rays), quadratic, step, longest=1 if propose else LONGEST_STEP)
         coef = coef + length * step
-        if min(length, 1) * bend <= tolerance * rows.size * rays.held.risk.dispersion(rays.held.origin):
+        noise = rays.held.risk.dispersion(rays.held.origin)
+        if min(length, 1) * quadratic.decrement(step) <= tolerance * rows.size * noise:
             break
     return coef, quadratic
 

@@ -1,7 +1,7 @@
 """Classes of functions. Pass one as `target=` to fit the effect, or as `learner=` to fit a nuisance."""
 
-from orthostat.targets.adaptive import Auto, Sieve
 from orthostat.targets.aggregates import Aggregate, Skeleton
+from orthostat.targets.auto import Auto, Sieve
 from orthostat.targets.base import Target
 from orthostat.targets.boost import Boost
 from orthostat.targets.kernel import Kernel

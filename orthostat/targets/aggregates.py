@@ -13,7 +13,7 @@ from orthostat.core.rows import Array, Rows, subsample
 from orthostat.errors import OrthostatError, require_choice, require_count
 from orthostat.numerics.estimators import is_estimator
 from orthostat.parallel import LIGHT_ROWS, each
-from orthostat.targets.adaptive import Auto, Sieve
+from orthostat.targets.auto import Auto, Sieve
 from orthostat.targets.base import Blend, Predictor, Target
 from orthostat.targets.boost import Boost
 from orthostat.targets.complexity import Complexity, from_capacity

@@ -9,14 +9,16 @@ from scipy.optimize import brentq
 from orthostat.core.features import Problem
 from orthostat.core.rows import Array, Rows, subsample
 from orthostat.errors import OrthostatError, require_choice, require_count
-from orthostat.numerics import series
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.kernels import KERNELS, Similarity, eigenfunctions, lengths_from
-from orthostat.numerics.likelihood import Likelihood, Noise, Settled, settle
 from orthostat.numerics.newton import Quadratic, initial, newton, solve
-from orthostat.numerics.shrinkage import Posterior
+from orthostat.targets.auto.averaging import single_class
+from orthostat.targets.auto.likelihood import Likelihood, Noise, ShrunkenFit, fit_shrunken
+from orthostat.targets.auto.pilot import on_all_rows, pilot_sample
+from orthostat.targets.auto.relevance import leading
+from orthostat.targets.auto.series import additive_fit, survey_series
+from orthostat.targets.auto.shrinkage import Posterior
 from orthostat.targets.base import LARGEST_GRAM, Predictor, Target
-from orthostat.targets.shrunken import on_all_rows, pilot, single
 
 EXACT_ROWS = 500
 LANDMARKS = 200
@@ -67,15 +69,15 @@ class Kernel(Target):
             if len(lengths) not in (1, problem.x.width) or not (lengths > 0).all():
                 raise OrthostatError(f"`length_scale` needs one positive number, or {problem.x.width}: one per term.")
             return Similarity(self.kernel, tuple(range(problem.x.width)), np.resize(lengths, problem.x.width), True)
-        strength = series.survey(problem, series.additive_fit(problem), interactions=True).strength.sum(0) + 0.5
-        variables = series.leading(strength, 20, above=strength.max() * 1e-4)
+        strength = survey_series(problem, additive_fit(problem), interactions=True).strength.sum(0) + 0.5
+        variables = leading(strength, 20, above=strength.max() * 1e-4)
         levels = (0.5, 1, 2) if self.kernel == "sobolev" else (0.4, 0.8, 1.6, 3.2)
         options = [
             Similarity(self.kernel, tuple(variables), level * lengths_from(strength[variables])) for level in levels
         ]
         small = subsample(problem, 4000)
         bases = [self._basis(small, option, 80)[0] for option in options]
-        fits = [settle(small, basis, initial(small, basis)) for basis in bases]
+        fits = [fit_shrunken(small, basis, initial(small, basis)) for basis in bases]
         # Evidence is comparable only at one noise level.
         noise = min((fit.likelihood.noise for fit in fits), key=lambda noise: noise.own)
         likelihoods = [Likelihood.over(Rows(small), fit.basis, fit.coef, noise) for fit in fits]
@@ -86,12 +88,14 @@ class Kernel(Target):
         return options[int(np.argmax(scores))]
 
     def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
-        problem = pilot(rows, seed)
+        problem = pilot_sample(rows, seed)
         landmarks = self.landmarks or (EXACT_ROWS if rows.size <= EXACT_ROWS else LANDMARKS)
         basis, unit = self._basis(problem, self._similarity(problem), landmarks)
         note = f"{self.kernel} kernel, " + ("exact" if rows.size <= landmarks else f"{landmarks} landmarks")
         if self.penalty is None and self.norm_bound is None:
-            return single(on_all_rows(rows, settle(problem, basis, initial(problem, basis)), prune=False), note)
+            return single_class(
+                on_all_rows(rows, fit_shrunken(problem, basis, initial(problem, basis)), prune=False), note
+            )
 
         norm = 1 / (unit * np.concatenate([piece.spectrum for piece in basis.pieces]))
 
@@ -118,7 +122,7 @@ class Kernel(Target):
         posterior = Posterior(
             slopes, noise.own / penalties, np.ones(len(basis.pieces)), shrinkage, 0 * slopes, evidence=0.0
         )
-        return single(
-            Settled(basis, coef, t, Likelihood(quadratic, noise), posterior),
+        return single_class(
+            ShrunkenFit(basis, coef, t, Likelihood(quadratic, noise), posterior),
             f"{note}; norm {np.sqrt(norm @ slopes**2):.3g}",
         )

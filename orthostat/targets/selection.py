@@ -13,8 +13,8 @@ from orthostat.core.features import Problem
 from orthostat.core.rows import Array, Rows, subsample
 from orthostat.errors import OrthostatError, require_count
 from orthostat.numerics.basis import Basis, Line
-from orthostat.numerics.likelihood import settle
 from orthostat.numerics.newton import Quadratic, expand, initial, newton, solve
+from orthostat.targets.auto.likelihood import fit_shrunken
 from orthostat.targets.base import Expansion, Predictor, Target
 from orthostat.targets.complexity import MEASURING_ROWS, Complexity, from_capacity
 from orthostat.targets.linear import lines
@@ -47,7 +47,7 @@ def _held_out(problem: Problem, basis: Basis, centre: Array, path: Path, seed: i
 def _centre(problem: Problem, basis: Basis) -> Array:
     """A point near enough to the solution for the expansion there to guide the tuning."""
     start = initial(problem, basis)
-    return start if problem.risk.shape.quadratic else settle(subsample(problem, 20_000), basis, start).coef
+    return start if problem.risk.shape.quadratic else fit_shrunken(subsample(problem, 20_000), basis, start).coef
 
 
 def _knots(quadratic: Quadratic, size: float, smallest: float) -> tuple[Array, Array]:
