@@ -56,7 +56,7 @@ class Auto(Target):
         problem = pilot_sample(rows, seed)
         additive = additive_fit(problem)
         survey = survey_series(problem, additive, interactions=True)
-        basis = Basis(problem.risk.outputs, self._propose(problem, additive, survey))
+        basis = Basis(problem.risk.outputs, propose_pieces(problem, additive, survey, self.thorough))
         pilot = fit_shrunken(problem, basis, additive)
         final = on_all_rows(rows, pilot)
         if self.thorough:
@@ -69,20 +69,19 @@ class Auto(Target):
         t = pilot.t if already_evaluated else expansion(problem.x)
         return _boost_remainder(problem, expansion, t, relevance(pilot, problem.x.width).sum(0), seed)
 
-    def _propose(self, problem: Problem, additive: ShrunkenFit, survey: Survey) -> list[Piece]:
-        """Every piece that the fit may use."""
-        pieces = survey.pieces + propose_links(problem, additive)
-        if problem.hint is not None and problem.x.width and self.thorough:
-            hint_risk = Risk(problem.hint[:, None], np.ones((len(problem), 1)))
-            pieces = with_guide(problem, pieces, additive_fit(Problem(problem.x, hint_risk, problem.cluster)))
-        nonlinear = [
-            output
-            for output in problem.varying
-            if self.thorough or survey.nonlinearity[output] > tuning.QUICK_NONLINEARITY
-        ]
-        for output in nonlinear:
-            pieces += _propose_kernel(problem, survey, output)
-        return pieces + propose_rules(problem, additive, survey.strength, nonlinear, self.thorough)
+
+def propose_pieces(problem: Problem, additive: ShrunkenFit, survey: Survey, thorough: bool) -> list[Piece]:
+    """Every piece that the fit may use."""
+    pieces = survey.pieces + propose_links(problem, additive)
+    if problem.hint is not None and problem.x.width and thorough:
+        hint_risk = Risk(problem.hint[:, None], np.ones((len(problem), 1)))
+        pieces = with_guide(problem, pieces, additive_fit(Problem(problem.x, hint_risk, problem.cluster)))
+    nonlinear = [
+        output for output in problem.varying if thorough or survey.nonlinearity[output] > tuning.QUICK_NONLINEARITY
+    ]
+    for output in nonlinear:
+        pieces += _propose_kernel(problem, survey, output)
+    return pieces + propose_rules(problem, additive, survey.strength, nonlinear, thorough)
 
 
 def _propose_kernel(problem: Problem, survey: Survey, output: int) -> list[Piece]:
