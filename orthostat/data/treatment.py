@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orthostat.core.rows import Array
-from orthostat.data.columns import Variable, distinct
+from orthostat.data.columns import Variable, are_whole, distinct, is_categorical
 from orthostat.data.formula import ALIAS, Part
 from orthostat.data.matrix import Matrix
 from orthostat.errors import OrthostatError, listing, warn
@@ -17,44 +17,95 @@ from orthostat.errors import OrthostatError, listing, warn
 CONTROL_WORDS = {"control", "controls", "untreated", "nottreated", "notreatment", "no", "none", "placebo", "false"}
 CONTROL_WORDS |= {"comparison", "baseline", "controlgroup", "unexposed", "ineligible", "noteligible"}
 MOST_ARMS = 30
+# A dose's values are counted only as far as one more than this. The first rows usually show that it has more.
+FEW_DOSES = 10
+FIRST_ROWS = 1000
 
 
-def _baseline(name: str, column: pd.Series, levels: pd.Index, asked: Any, keyword: str) -> Any:
-    if asked is not None:
-        matches = [level for level in levels if level == asked or str(level) == str(asked)]
-        if not matches:
-            raise OrthostatError(f"baseline={asked!r} is not a value of {name!r}, which has {listing(levels)}.")
-        return matches[0]
+def _position(levels: pd.Index, label: Any) -> int | None:
+    """Where the label is among the levels. It may be given as text, as it is on the command line."""
+    for position, level in enumerate(levels):
+        if level == label or str(level) == str(label):
+            return position
+    return None
+
+
+def _sounds_like_control(level: Any) -> bool:
+    letters = re.sub(r"[\W_]", "", str(level)).lower()
+    return letters in CONTROL_WORDS
+
+
+def _default_baseline(name: str, column: pd.Series, levels: pd.Index, keyword: str) -> Any:
+    """The lowest number, the first of categories that somebody ordered, or the one label that means control."""
     if not any(isinstance(level, str) for level in levels):
         return levels[0]
-    controls = [level for level in levels if re.sub(r"[\W_]", "", str(level)).lower() in CONTROL_WORDS]
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        alphabetical = not column.dtype.ordered and levels.is_monotonic_increasing
-        if not (alphabetical and len(controls) == 1):
+    controls = [level for level in levels if _sounds_like_control(level)]
+    if is_categorical(column):
+        # pandas sorts categories by default, so an alphabetical order says nothing.
+        order_was_chosen = column.dtype.ordered or not levels.is_monotonic_increasing
+        if order_was_chosen or len(controls) != 1:
             if controls and levels[0] not in controls:
                 warn(
                     f"The baseline of {name!r} is its first category, "
                     f"{levels[0]!r}, not {controls[0]!r}. See `baseline=`."
                 )
             return levels[0]
-    if len(controls) != 1:
-        cure = (
-            "Say which is the control with `baseline=`."
-            if keyword == "baseline"
-            else f"Give `{keyword}` as a dict by arm."
-        )
-        raise OrthostatError(f"{name!r} has the values {listing(levels)}. {cure}")
-    return controls[0]
+    if len(controls) == 1:
+        return controls[0]
+    found = f"{name!r} has the values {listing(levels)}."
+    if keyword == "baseline":
+        raise OrthostatError(f"{found} Say which is the control with `baseline=`.")
+    raise OrthostatError(f"{found} Give `{keyword}` as a dict by arm.")
 
 
 def baseline_first(name: str, column: pd.Series, levels: pd.Index, asked: Any, keyword: str = "baseline") -> pd.Index:
-    first = levels.get_loc(_baseline(name, column, levels, asked, keyword))
-    return levels[[first, *(i for i in range(len(levels)) if i != first)]]
+    """The levels with the baseline, `asked` or inferred, in front. `keyword` is the option that can settle a doubt."""
+    if asked is None:
+        first = levels.get_loc(_default_baseline(name, column, levels, keyword))
+    else:
+        first = _position(levels, asked)
+        if first is None:
+            raise OrthostatError(f"baseline={asked!r} is not a value of {name!r}, which has {listing(levels)}.")
+    others = [position for position in range(len(levels)) if position != first]
+    return levels[[first, *others]]
+
+
+def _unwrapped(part: Part) -> tuple[str, bool]:
+    """The treatment's term without any `C()` around it, and whether it had one."""
+    if not part.is_single:
+        raise OrthostatError(
+            f"The treatment must be one term, not {part.label or '1'!r}. Covariates follow a bar: `Y ~ T | X1 + X2`."
+        )
+    term = str(part.terms[0])
+    wrapped = re.fullmatch(r"(?:C|factor)\((.*)\)", term)
+    if wrapped is None:
+        return term, False
+    if "," in term and part.declared_factors:
+        raise OrthostatError(
+            f"Write the treatment as C({part.variables[0]}), and choose its baseline with `baseline=`."
+        )
+    if not ALIAS.fullmatch(wrapped[1]):
+        name = part.spelled(wrapped[1])
+        raise OrthostatError(f"Make {name!r} a column of the data, and then use it as the treatment.")
+    return wrapped[1], True
+
+
+def _is_numeric(column: pd.Series, declared: bool) -> bool:
+    """Text that looks like numbers is refused, unless it can only mean arms."""
+    only_arms = declared or is_categorical(column) or column.nunique() <= 2
+    return Variable.learn(column, [str(column.name)] if only_arms else []).numeric
 
 
 @dataclass(frozen=True, eq=False)
 class Treatment:
-    """`arms` lists the labels, baseline first. A dose has none. `values` counts a dose's values, up to 11."""
+    """The treatment as the fit saw it.
+
+    Attributes:
+        column: The column that holds the arms, if they are read straight from one.
+        matrix: Otherwise, what computes the treatment.
+        arms: The labels, baseline first. A dose has none.
+        values: How many values a dose has, up to `FEW_DOSES` + 1.
+    """
 
     name: str
     column: str | None
@@ -64,45 +115,44 @@ class Treatment:
 
     @classmethod
     def learn(cls, part: Part, frame: pd.DataFrame, baseline: Any) -> Self:
-        if len(part.terms) != 1 or len(part.terms[0].factors) != 1:
-            raise OrthostatError(
-                f"The treatment must be one term, not {part.label or '1'!r}. "
-                "Covariates follow a bar: `Y ~ T | X1 + X2`."
-            )
-        text, declared = str(part.terms[0]), bool(re.fullmatch(r"(C|factor)\(.*\)", str(part.terms[0])))
-        if declared and "," in text and part.declared_factors:
-            raise OrthostatError(
-                f"Write the treatment as C({part.variables[0]}), and choose its baseline with `baseline=`."
-            )
-        inner = re.sub(r"^\w+\((.*)\)$", r"\1", text) if declared else text
-        name, matrix = part.spelled(inner), None
-        if ALIAS.fullmatch(inner):
+        """A number with more than two values is a dose, unless it is wrapped in `C()`. Anything else has arms."""
+        term, declared = _unwrapped(part)
+        name = part.spelled(term)
+        if ALIAS.fullmatch(term):
+            matrix = None
             column = frame[name]
-            text_or_factor = isinstance(column.dtype, pd.CategoricalDtype) or declared or column.nunique() <= 2
-            numeric = Variable.learn(column, [name] if text_or_factor else []).numeric
+            may_be_dose = _is_numeric(column, declared) and not declared
         else:
-            if declared:
-                raise OrthostatError(f"Make {name!r} a column of the data, and then use it as the treatment.")
-            matrix = Matrix(part, {v: Variable.learn(frame[v], ()) for v in part.variables}, frame)
-            column, numeric = pd.Series(single_column(matrix, frame, "treatment")), True
-        levels = distinct(column if not numeric or column[:1000].nunique() <= 10 or declared else column[:1000])
+            variables = {variable: Variable.learn(frame[variable], ()) for variable in part.variables}
+            matrix = Matrix(part, variables, frame)
+            column = pd.Series(single_column(matrix, frame, "treatment"))
+            may_be_dose = True
+
+        first_rows = column[:FIRST_ROWS]
+        plainly_dose = may_be_dose and first_rows.nunique() > FEW_DOSES
+        levels = distinct(first_rows if plainly_dose else column)
         if len(levels) < 2:
             raise OrthostatError(f"{name!r} has one arm only: all {len(column):,} rows have {listing(levels)}.")
-        source = None if matrix else name
-        if numeric and not declared and len(levels) > 2:
+
+        if may_be_dose and len(levels) > 2:
             if baseline is not None:
                 raise OrthostatError(f"{name!r} is read as a dose, which has no baseline. Write C({name}) for arms.")
-            matrix = matrix or Matrix(part, {name: Variable(name, True)}, frame)
-            return cls(name, None, matrix, None, min(len(levels), 11))
+            matrix = matrix or Matrix(part, {name: Variable(name, numeric=True)}, frame)
+            return cls(name, column=None, matrix=matrix, values=min(len(levels), FEW_DOSES + 1))
+
         if len(levels) > MOST_ARMS:
             raise OrthostatError(f"{name!r} has {len(levels):,} arms, and the limit is {MOST_ARMS}. Is it a dose?")
-        if pd.api.types.is_float_dtype(levels) and (levels.to_numpy() % 1 == 0).all():
+        if pd.api.types.is_float_dtype(levels) and are_whole(levels):
             levels = levels.astype(int)
-        return cls(name, source, matrix, baseline_first(name, column, levels, baseline))
+        arms = baseline_first(name, column, levels, baseline)
+        return cls(name, column=None if matrix else name, matrix=matrix, arms=arms)
 
     def encode(self, frame: pd.DataFrame) -> Array:
+        """Each row's dose, or the position of its arm in `arms`; -1 for an arm that the fit never saw."""
         values = frame[self.column] if self.matrix is None else single_column(self.matrix, frame, "treatment")
-        return np.asarray(values) if self.arms is None else self.arms.get_indexer(pd.Index(values))
+        if self.arms is None:
+            return np.asarray(values)
+        return self.arms.get_indexer(pd.Index(values))
 
     @property
     def count(self) -> int:
@@ -110,22 +160,24 @@ class Treatment:
 
     @property
     def contrasts(self) -> list[str]:
-        return [self.name] if self.arms is None else [f"{arm} vs {self.arms[0]}" for arm in self.arms[1:]]
+        if self.arms is None:
+            return [self.name]
+        return [f"{arm} vs {self.arms[0]}" for arm in self.arms[1:]]
 
     def per_arm(self, keyword: str, given: Mapping[Any, Any]) -> list[Any]:
         """A dict's entry for each arm, or None where it has none."""
         assert self.arms is not None
-        labels = [str(arm) for arm in self.arms]
-        entries: list[Any] = [None] * len(labels)
+        entries: list[Any] = [None] * len(self.arms)
         for key, value in given.items():
-            matches = [i for i, arm in enumerate(self.arms) if arm == key or labels[i] == str(key)]
-            if not matches:
+            position = _position(self.arms, key)
+            if position is None:
                 raise OrthostatError(f"`{keyword}` names the arm {key!r}, but {self.name!r} has {listing(self.arms)}.")
-            entries[matches[0]] = value
+            entries[position] = value
         return entries
 
 
 def single_column(matrix: Matrix, frame: pd.DataFrame, role: str) -> Array:
+    """The matrix's one column, (n,). A factor's indicator, whose name has "[T." in it, does not count as one."""
     if len(matrix.names) != 1 or "[T." in matrix.names[0]:
         raise OrthostatError(
             f"The {role} {matrix.part.label!r} must be one number per row. For a category, write I(column == 'value')."
