@@ -11,15 +11,25 @@ from orthostat.files import replacing
 from orthostat.report.document import latex
 from orthostat.report.numbers import number
 
+# maketables writes every digit, and each cell is then rounded to suit its own standard error.
 EXACT = "b:.17g* \n (se:.17g)"
+EXACT_CELL = re.compile(r"(?P<estimate>[-+.\de]+)(?P<stars>\**)\s*\((?P<std_error>[-+.\de]+)\)")
 NOTE = "Standard errors in parentheses. * p < 0.1, ** p < 0.05, *** p < 0.01."
 DEFAULTS: dict[str, Any] = {"coef_fmt": EXACT, "model_stats": ["N"], "notes": NOTE}
 
 
 def _rounded(cell: Any) -> Any:
-    if not (found := re.fullmatch(r"([-+.\de]+)(\**)\s*\(([-+.\de]+)\)", str(cell))) or "-" in (found[1], found[3]):
+    found = EXACT_CELL.fullmatch(str(cell))
+    if found is None or "-" in (found["estimate"], found["std_error"]):
         return cell
-    return f"{number(float(found[1]), float(found[3]))}{found[2]}\n({number(float(found[3]), float(found[3]))})"
+    estimate = float(found["estimate"])
+    std_error = float(found["std_error"])
+    return f"{number(estimate, std_error)}{found['stars']}\n({number(std_error, std_error)})"
+
+
+def _latex_lines(cell: Any) -> str:
+    """Escape a cell, and keep its line breaks."""
+    return "\n".join(latex(line) for line in str(cell).split("\n"))
 
 
 class ComparisonTable:
@@ -36,16 +46,19 @@ class ComparisonTable:
         try:
             self._table: Any = maketables.ETable(fits, **DEFAULTS | options)
         except (TypeError, ValueError, AssertionError) as error:
-            raise OrthostatError(f"`table` cannot lay these out. {str(error).partition(chr(10))[0]}") from None
-        self.frame = self._table.df = self._table.df if "coef_fmt" in options else self._table.df.map(_rounded)
+            reason = str(error).partition("\n")[0]
+            raise OrthostatError(f"`table` cannot lay these out. {reason}") from None
+        if "coef_fmt" not in options:
+            self._table.df = self._table.df.map(_rounded)
+        self.frame = self._table.df
 
     def as_latex(self) -> str:
         """Needs the booktabs, makecell, tabularx and threeparttable packages."""
         table = copy(self._table)
-        table.df = table.df.map(lambda cell: "\n".join(map(latex, str(cell).split("\n")))).rename(
-            index=latex, columns=latex
-        )
-        table.notes, table.caption = latex(table.notes), table.caption and latex(table.caption)
+        table.df = table.df.map(_latex_lines).rename(index=latex, columns=latex)
+        table.notes = latex(table.notes)
+        if table.caption:
+            table.caption = latex(table.caption)
         return table.make("tex")
 
     def as_html(self) -> str:
@@ -53,19 +66,19 @@ class ComparisonTable:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a `.tex`, `.docx` or `.html` file."""
-        require_choice("the file's ending", suffix := Path(path).suffix.lower(), (".tex", ".docx", ".html"))
+        suffix = Path(path).suffix.lower()
+        require_choice("the file's ending", suffix, (".tex", ".docx", ".html"))
         with replacing(path) as draft:
             if suffix == ".docx":
                 self._table.make("docx").save(str(draft))
+            elif suffix == ".tex":
+                draft.write_text(self.as_latex(), "utf-8")
             else:
-                draft.write_text(
-                    self.as_latex() if suffix == ".tex" else f'<meta charset="utf-8">{self.as_html()}', "utf-8"
-                )
+                draft.write_text(f'<meta charset="utf-8">{self.as_html()}', "utf-8")
         return Path(path)
 
     _repr_html_ = as_html
 
     def __repr__(self) -> str:
-        return (
-            self.frame.droplevel(0).map(lambda cell: " ".join(str(cell).split())).to_string() + f"\n{self._table.notes}"
-        )
+        one_line_cells = self.frame.droplevel(0).map(lambda cell: " ".join(str(cell).split()))
+        return f"{one_line_cells.to_string()}\n{self._table.notes}"
