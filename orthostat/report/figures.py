@@ -4,7 +4,8 @@ import io
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from math import ceil
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -19,7 +20,10 @@ from orthostat.state import SharedContext, warning_filter
 
 # Okabe and Ito's palette.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-LINES, MARKERS, GREY = ("-", "--", "-.", ":"), "osD^vP", "#666666"
+BLUE, ORANGE, GREEN = COLOURS[:3]
+GREY = "#666666"
+LINES = ("-", "--", "-.", ":")
+MARKERS = "osD^vP"
 STYLE: Any = {
     "font.size": 9.5,
     "font.family": "sans-serif",
@@ -33,14 +37,18 @@ STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "orthostat",
 }
-PANEL = (4.1, 2.9)
+# In inches.
+PANEL_WIDTH = 4.1
+PANEL_HEIGHT = 2.9
+MOST_BALANCE_ROWS = 12
 
 
 class Figure(BareFigure):
     """Shows in a notebook without pyplot."""
 
     def _repr_png_(self) -> bytes:
-        self.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=110)
         return buffer.getvalue()
 
 
@@ -53,23 +61,41 @@ _any_font = warning_filter("ignore", Warning, "Glyph .* missing|constrained_layo
 
 
 def figure(drawings: Sequence[Drawing]) -> Figure:
+    """A panel for each drawing, two to a row."""
     columns = min(len(drawings), 2)
-    rows = -(-len(drawings) // columns)
+    rows = ceil(len(drawings) / columns)
     with _styled, _any_font:
-        result = Figure((PANEL[0] * columns, PANEL[1] * rows), layout="constrained")
+        result = Figure((PANEL_WIDTH * columns, PANEL_HEIGHT * rows), layout="constrained")
         for i, draw in enumerate(drawings):
             draw(result.add_subplot(rows, columns, i + 1))
     return result
 
 
 def svg(drawing: Drawing) -> str:
+    """One panel as an element for a page: the same text every time, and as wide as the page makes it."""
+    buffer = io.StringIO()
+    no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
     with _styled, _any_font:
-        figure([drawing]).savefig(
-            buffer := io.StringIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
-    return re.sub(
-        r'^.*?<svg [^>]*?(viewBox="[^"]*")[^>]*>', r'<svg role="img" \1>', buffer.getvalue(), count=1, flags=re.S
-    )
+        figure([drawing]).savefig(buffer, format="svg", metadata=no_metadata)
+    up_to_opening_tag = r'^.*?<svg [^>]*?(viewBox="[^"]*")[^>]*>'
+    return re.sub(up_to_opening_tag, r'<svg role="img" \1>', buffer.getvalue(), count=1, flags=re.DOTALL)
+
+
+class _Look(NamedTuple):
+    colour: str
+    line: str
+    marker: str
+
+
+def _look(series: int) -> _Look:
+    return _Look(COLOURS[series % len(COLOURS)], LINES[series % len(LINES)], MARKERS[series % len(MARKERS)])
+
+
+def _number(value: float, digits: int = 4) -> str:
+    """Significant digits for a small number, and thousands marks for a large one."""
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:z,.{digits}g}"
 
 
 def _short(text: Any, width: int = 26) -> str:
@@ -83,9 +109,8 @@ def _titles(axes: Axes, x: str, y: str) -> None:
 
 
 def _plain(axis: Any) -> None:
-    axis.set_major_formatter(
-        FuncFormatter(lambda value, _: f"{value:z,.0f}" if abs(value) >= 1000 else f"{value:z.4g}")
-    )
+    """Write the ticks in full, with no offset or power of ten at the axis's end."""
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _number(value)))
     axis.set_minor_formatter(NullFormatter())
 
 
@@ -105,12 +130,16 @@ def dots(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
     parts = _by_contrast(table)
     names = [_short(key, 18) for key in parts[0][1].index]
     for i, (name, part) in enumerate(parts):
-        places, colour = np.arange(len(part)) + 0.6 * ((i + 0.5) / len(parts) - 0.5), COLOURS[i % 6]
-        axes.vlines(places, part["conf_low"], part["conf_high"], colour)
-        axes.plot(places, part["estimate"], MARKERS[i % 6], color=colour, label=name, markersize=5)
+        look = _look(i)
+        # The contrasts stand side by side, within 0.6 of the space between categories.
+        shift = 0.6 * ((i + 0.5) / len(parts) - 0.5)
+        places = np.arange(len(part)) + shift
+        axes.vlines(places, part["conf_low"], part["conf_high"], look.colour)
+        axes.plot(places, part["estimate"], look.marker, color=look.colour, label=name, markersize=5)
     axes.axhline(0, color=GREY, linewidth=0.7)
     crowded = sum(map(len, names)) > 36
-    axes.set_xticks(range(len(names)), names, rotation=35 * crowded, ha="right" if crowded else "center")
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if crowded else {}
+    axes.set_xticks(range(len(names)), names, **slant)
     axes.set_xlim(-0.5, len(names) - 0.5)
     _plain(axes.yaxis)
     _titles(axes, x, y)
@@ -120,10 +149,9 @@ def dots(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
 def bands(axes: Axes, table: pd.DataFrame, x: str, y: str, shares: bool = False) -> None:
     """Curves with their bands."""
     for i, (name, part) in enumerate(_by_contrast(table)):
-        axes.fill_between(
-            part.index, part["conf_low"], part["conf_high"], color=COLOURS[i % 6], alpha=0.16, linewidth=0
-        )
-        axes.plot(part.index, part["estimate"], LINES[i % 4], color=COLOURS[i % 6], label=name)
+        look = _look(i)
+        axes.fill_between(part.index, part["conf_low"], part["conf_high"], color=look.colour, alpha=0.16, linewidth=0)
+        axes.plot(part.index, part["estimate"], look.line, color=look.colour, label=name)
     axes.axhline(0, color=GREY, linewidth=0.7)
     _plain(axes.xaxis)
     if shares:
@@ -135,32 +163,37 @@ def bands(axes: Axes, table: pd.DataFrame, x: str, y: str, shares: bool = False)
 
 def histograms(axes: Axes, counts: Mapping[str, Array], edges: Array, x: str) -> None:
     for i, (name, count) in enumerate(counts.items()):
+        look = _look(i)
         shares = count / max(count.sum(), 1)
-        axes.stairs(shares, edges, fill=True, color=COLOURS[i % 6], alpha=0.15)
-        axes.stairs(shares, edges, color=COLOURS[i % 6], linestyle=LINES[i % 4], linewidth=1.4, label=_short(name))
+        axes.stairs(shares, edges, fill=True, color=look.colour, alpha=0.15)
+        axes.stairs(shares, edges, color=look.colour, linestyle=look.line, linewidth=1.4, label=_short(name))
     axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
     _titles(axes, x, "Share of the group's rows")
     _legend(axes)
 
 
 def balance(axes: Axes, table: pd.DataFrame) -> None:
-    table = table.loc[table[["raw", "weighted"]].abs().max(axis=1).nlargest(12).index[::-1]]
+    """The covariates that are furthest out of balance, worst at the top."""
+    imbalance = table[["raw", "weighted"]].abs().max(axis=1)
+    worst = imbalance.nlargest(MOST_BALANCE_ROWS).index
+    table = table.loc[worst[::-1]]
     axes.axvspan(-0.1, 0.1, color=GREY, alpha=0.12, linewidth=0)
-    axes.plot(table["raw"], range(len(table)), "o", color=COLOURS[1], markerfacecolor="none", label="Raw")
-    axes.plot(table["weighted"], range(len(table)), "s", color=COLOURS[0], markersize=4.5, label="Weighted")
+    axes.plot(table["raw"], range(len(table)), "o", color=ORANGE, markerfacecolor="none", label="Raw")
+    axes.plot(table["weighted"], range(len(table)), "s", color=BLUE, markersize=4.5, label="Weighted")
     axes.set_yticks(range(len(table)), [_short(name, 20) for name in table.index])
     _titles(axes, "Standardized difference", "")
     _legend(axes, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
 
 
 def contours(axes: Axes, shares: Array, bound: Array, marks: Mapping[str, tuple[float, float]]) -> None:
+    """A bound on the grid of `shares` by `shares`, with its zero dashed and each benchmark marked."""
     lines = axes.contour(shares, shares, bound, 6, colors=GREY, linewidths=0.7, linestyles="solid")
-    axes.clabel(lines, fmt=lambda value: f"{value:z,.4g}" if abs(value) < 1000 else f"{value:,.0f}", fontsize=8)
+    axes.clabel(lines, fmt=_number, fontsize=8)
     if bound.min() < 0 < bound.max():
-        axes.contour(shares, shares, bound, [0], colors=COLOURS[1], linewidths=2, linestyles="dashed")
+        axes.contour(shares, shares, bound, [0], colors=ORANGE, linewidths=2, linestyles="dashed")
     for name, (treatment, outcome) in marks.items():
-        axes.plot(treatment, outcome, "D", color=COLOURS[0], clip_on=False)
-        axes.annotate(_short(name), (treatment, outcome), (6, 4), textcoords="offset points", color=COLOURS[0])
+        axes.plot(treatment, outcome, "D", color=BLUE, clip_on=False)
+        axes.annotate(_short(name), (treatment, outcome), (6, 4), textcoords="offset points", color=BLUE)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
     _titles(axes, "Confounder's share of the treatment side", "Its share of the outcome's residual variance")
@@ -170,8 +203,11 @@ def _log_axes(axes: Axes, x: str, y: str) -> None:
     axes.set(xscale="log", yscale="log")
     for axis in (axes.xaxis, axes.yaxis):
         low, high = axis.get_view_interval()
-        if high < 60 * low:
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 4 * low else (1, 1.5, 2, 3, 5, 7)))
+        # A short range holds too few powers of ten to tick only those.
+        if high <= 4 * low:
+            axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
+        elif high < 60 * low:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         _plain(axis)
     _titles(axes, x, y)
     _legend(axes)
@@ -180,94 +216,94 @@ def _log_axes(axes: Axes, x: str, y: str) -> None:
 def learning_curves(axes: Axes, curves: Mapping[str, tuple[Array, Array, float]]) -> None:
     """Each curve is its sizes, its errors and their standard error on a log scale."""
     for i, (name, (sizes, errors, spread)) in enumerate(curves.items()):
-        axes.vlines(
-            sizes, errors * np.exp(-1.96 * spread), errors * np.exp(1.96 * spread), COLOURS[i % 6], linewidth=0.8
-        )
-        axes.plot(sizes, errors, marker=MARKERS[i % 6], color=COLOURS[i % 6], label=_short(name), markersize=5)
-        axes.plot(
-            sizes,
-            errors[0] * (sizes / sizes[0]) ** -0.25,
-            ":",
-            color=GREY,
-            label=None if i < len(curves) - 1 else "n^(-1/4)",
-        )
+        look = _look(i)
+        low = errors * np.exp(-1.96 * spread)
+        high = errors * np.exp(1.96 * spread)
+        axes.vlines(sizes, low, high, look.colour, linewidth=0.8)
+        axes.plot(sizes, errors, marker=look.marker, color=look.colour, label=_short(name), markersize=5)
+        quarter_rate = errors[0] * (sizes / sizes[0]) ** -0.25
+        is_last = i == len(curves) - 1
+        axes.plot(sizes, quarter_rate, ":", color=GREY, label="n^(-1/4)" if is_last else None)
     _log_axes(axes, "Training rows", "Error, relative to the noise")
 
 
 def rate_map(axes: Axes, slow: bool, p2: tuple[float, float, float], p1: tuple[float, float, float]) -> None:
-    """Each of `p1` and `p2` is a low, central and high value."""
-    top, grid = 12, np.linspace(0, 4, 41)
-    limit = np.maximum(2, 2 * grid - 2) if slow else 2 * grid + 2
-    axes.fill_between(grid, 0, limit, color=COLOURS[2], alpha=0.15, linewidth=0)
-    axes.plot(grid, limit, color=COLOURS[2], label="Theorem 7" if slow else "Theorem 5")
+    """Where the oracle rate is within reach, and this fit. Each of `p1` and `p2` is a low, central and high value."""
+    most_p2 = 4
+    most_p1 = 12
+    grid = np.linspace(0, most_p2, 41)
+    if slow:
+        theorem = "Theorem 7"
+        limit = np.maximum(2, 2 * grid - 2)
+    else:
+        theorem = "Theorem 5"
+        limit = 2 * grid + 2
+    axes.fill_between(grid, 0, limit, color=GREEN, alpha=0.15, linewidth=0)
+    axes.plot(grid, limit, color=GREEN, label=theorem)
     if not slow:
-        axes.plot(grid[20:], 4 * grid[20:] - 2, "--", color=COLOURS[2], label="Theorem 6")
+        beyond_two = grid[grid >= 2]
+        axes.plot(beyond_two, 4 * beyond_two - 2, "--", color=GREEN, label="Theorem 6")
     axes.text(3.9, 0.5, "oracle rate within reach", ha="right", color="#00664a")
-    (left, x, right), (low, y, high) = np.minimum(p2, 4), np.minimum(p1, top)
-    axes.errorbar(
-        x, y, [[y - low], [high - y]], [[x - left], [right - x]], "o", color=COLOURS[0], label="This fit", clip_on=False
-    )
-    axes.set(xlim=(0, 4), ylim=(0, top))
+
+    left, x, right = np.minimum(p2, most_p2)
+    low, y, high = np.minimum(p1, most_p1)
+    x_errors = [[x - left], [right - x]]
+    y_errors = [[y - low], [high - y]]
+    axes.errorbar(x, y, yerr=y_errors, xerr=x_errors, fmt="o", color=BLUE, label="This fit", clip_on=False)
+    axes.set(xlim=(0, most_p2), ylim=(0, most_p1))
     _titles(axes, "Complexity of the target, p2", "Complexity of the nuisances, p1")
     _legend(axes, loc="upper left")
 
 
 def trace(axes: Axes, table: pd.DataFrame) -> None:
+    """How far the fit moves as the nuisances are shifted, on log scales."""
     table = table.where(table > 0)
-    axes.plot(table["change"], "o-", color=COLOURS[0], label="This loss", markersize=4)
+    axes.plot(table["change"], "o-", color=BLUE, label="This loss", markersize=4)
     if "naive" in table:
-        axes.plot(table["naive"], "s--", color=COLOURS[1], label="Without its correction", markersize=4)
+        axes.plot(table["naive"], "s--", color=ORANGE, label="Without its correction", markersize=4)
     axes.plot(2 * table["floor"], ":", color=GREY, label="Noise floor (2 std. errors)")
     _log_axes(axes, "Shift in the nuisances", "Change in the fit")
 
 
 def bars(axes: Axes, values: Mapping[str, float], x: str) -> None:
-    drawn = axes.barh(range(len(values))[::-1], list(values.values()), 0.55, color=COLOURS[0])
-    axes.bar_label(
-        drawn, [f"{value:,.3g}" if value < 1000 else f"{value:,.0f}" for value in values.values()], padding=3
-    )
-    axes.set_yticks(range(len(values))[::-1], [textwrap.fill(_short(name, 40), 18) for name in values])
+    """A labelled bar for each value, the first at the top."""
+    places = range(len(values))[::-1]
+    drawn = axes.barh(places, list(values.values()), height=0.55, color=BLUE)
+    axes.bar_label(drawn, [_number(value, digits=3) for value in values.values()], padding=3)
+    axes.set_yticks(places, [textwrap.fill(_short(name, 40), 18) for name in values])
     axes.margins(x=0.2, y=0.6 / len(values))
     _plain(axes.xaxis)
     _titles(axes, x, "")
 
 
+def _leaves(node: tuple) -> int:
+    _, *children = node
+    return sum(map(_leaves, children)) or 1
+
+
 def tree(axes: Axes, root: tuple) -> None:
-    """A node is its text, followed by its subtrees for yes and no."""
+    """A node is its text, followed by its subtrees for yes and no. Each leaf is one unit wide."""
+    font_size = min(9, 38 / _leaves(root))
+    centred: dict[str, Any] = {"ha": "center", "va": "center"}
 
-    def leaves(node: tuple) -> int:
-        return sum(map(leaves, node[1:])) or 1
-
-    def draw(node: tuple, start: int, level: int) -> float:
-        size = min(9, 38 / leaves(root))
-        x = start + leaves(node) / 2
-        box = {"boxstyle": "round,pad=0.35", "facecolor": "white" if node[1:] else "#dcebf5", "edgecolor": COLOURS[0]}
-        axes.text(
-            x,
-            -level,
-            textwrap.fill(_short(node[0], 48), 24 if not level else 14),
-            ha="center",
-            va="center",
-            bbox=box,
-            fontsize=size,
-        )
-        for answer, child in zip(("yes", "no"), node[1:]):
-            below = draw(child, start, level + 1)
-            axes.plot([x, below], [-level, -level - 1], color=GREY, linewidth=0.9)
-            axes.text(
-                (x + below) / 2,
-                -level - 0.5,
-                answer,
-                ha="center",
-                va="center",
-                backgroundcolor="white",
-                fontsize=size - 1,
-            )
-            start += leaves(child)
-        axes.update_datalim([(x, 0.3), (x, -level - 0.3)])
+    def draw(node: tuple, left: int, level: int) -> float:
+        """Draw a subtree from this left edge, and return where its root stands."""
+        text, *children = node
+        x = left + _leaves(node) / 2
+        y = -level
+        line_length = 24 if level == 0 else 14
+        fill = "white" if children else "#dcebf5"
+        box = {"boxstyle": "round,pad=0.35", "facecolor": fill, "edgecolor": BLUE}
+        axes.text(x, y, textwrap.fill(_short(text, 48), line_length), bbox=box, fontsize=font_size, **centred)
+        for answer, child in zip(("yes", "no"), children):
+            child_x = draw(child, left, level + 1)
+            axes.plot([x, child_x], [y, y - 1], color=GREY, linewidth=0.9)
+            axes.text((x + child_x) / 2, y - 0.5, answer, backgroundcolor="white", fontsize=font_size - 1, **centred)
+            left += _leaves(child)
+        axes.update_datalim([(x, 0.3), (x, y - 0.3)])
         return x
 
-    draw(root, 0, 0)
+    draw(root, left=0, level=0)
     axes.autoscale_view()
-    axes.set(xlim=(0, leaves(root)))
+    axes.set(xlim=(0, _leaves(root)))
     axes.set_axis_off()
