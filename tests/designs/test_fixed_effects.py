@@ -6,7 +6,7 @@ import statsmodels.formula.api as smf
 import orthostat
 from orthostat import OrthostatError
 from tests.helpers import covers, quick
-from tests.simulators.fixed_effects import firms, states
+from tests.simulators.fixed_effects import TWO_WAY, dummy_variables, firms, states, unbalanced_panel
 from tests.simulators.unconfounded import study
 
 
@@ -48,3 +48,13 @@ def test_sorted_effects_are_not_diluted_by_fixed_effects():
     data = study(6000).assign(firm=np.arange(6000) // 2)
     groups = quick("y ~ t | x | w", data, absorb="firm").sorted_effects()
     assert covers(groups.iloc[0], 1 - 1.4) and covers(groups.iloc[-1], 1 + 1.4)
+
+
+@pytest.mark.xfail(reason="A period with few rows is in some folds' predictions only.", raises=AssertionError)
+def test_a_thin_period_adds_no_bias():
+    gaps = []
+    for seed in range(8):
+        data = unbalanced_panel(np.random.default_rng(seed), count=250, years=5)
+        estimate, std_error = dummy_variables(data, controls="w")
+        gaps.append((TWO_WAY.fit(data).ate()["estimate"].iloc[0] - estimate) / std_error)
+    assert abs(np.mean(gaps)) < 0.3

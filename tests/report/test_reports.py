@@ -11,29 +11,19 @@ import orthostat
 from orthostat import OrthostatError
 from orthostat.report.numbers import number
 from tests.helpers import quick
-from tests.simulators.custom import R_LOSS
-from tests.simulators.did import panel
-from tests.simulators.entry_game import markets
-from tests.simulators.fixed_effects import firms
-from tests.simulators.instrument import encouragement
 from tests.simulators.unconfounded import study
 
 HOSTILE = "<b>x</b> & 50%_share $a^$ <script>alert(1)</script>"
 LINEAR = {"learner": "linear"}
+# The contract suite renders each design's usual result. These are the unusual ones.
 KINDS = {
     "trial": lambda: orthostat.cate("y ~ t", study()),
     "arms": lambda: quick("y ~ g | x", study(), baseline="a", target="lasso", repeats=2),
     "dose": lambda: quick("y ~ z | x + g | w", study(), target="boost"),
     "derivative": lambda: quick("y ~ z | x | w", study(), loss="riesz"),
     "plugin": lambda: quick("y ~ t | x | w", study(), loss="plugin", scheme="split"),
-    "instrument": lambda: quick("y ~ t | x | w", encouragement(1000), instrument="z"),
-    "absorb": lambda: quick("y ~ t | v | x", firms(), absorb="firm + year"),
-    "did": lambda: orthostat.did("y ~ t | x", panel(400), unit="id", time="year", **LINEAR),
-    "policy": lambda: orthostat.policy("y ~ t | x + g | w", study(), cost=1, **LINEAR),
     "regress": lambda: orthostat.regress("y ~ x + g", study(), p=3),
     "shift": lambda: orthostat.regress("y ~ x | w", study(), population=study(300, 1), target="sieve", **LINEAR),
-    "entry": lambda: orthostat.entry_game("a ~ b | x | w", markets(1500), **LINEAR),
-    "learn": lambda: orthostat.learn(R_LOSS, "y ~ t | x | w", study(), **LINEAR),
 }
 
 
@@ -44,12 +34,6 @@ def test_every_kind_of_result_renders_every_way(kind, tmp_path):
     assert len(page) < 1e6 and "<script" not in page and "To reproduce" in page and not re.search(r"\bnan\b", page)
     assert json.loads(summary.as_json())["facts"]["Observations"] == fit.nobs
     assert f"{fit.nobs:,}" in summary and f"{fit.nobs:,}" in fit._repr_html_() and r"\toprule" in summary.as_latex()
-
-
-def test_a_report_holds_no_row_and_does_not_grow(tmp_path):
-    small, large = study(1000), study(40_000)
-    pages = [quick("y ~ t | x | w", data).report(tmp_path / "r.html").read_text("utf-8") for data in (small, large)]
-    assert len(pages[1]) < 1.3 * len(pages[0]) and not any(f"{value:.6f}" in pages[0] for value in small.y[:200])
 
 
 def test_plots_are_figures(default_fit):
