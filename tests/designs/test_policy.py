@@ -1,11 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import orthostat
 from orthostat import OrthostatError, OrthostatWarning
-from tests.helpers import covers
+from tests.helpers import FOLDS, covers, out_of_fold
 from tests.simulators.unconfounded import study
 
 
@@ -103,3 +105,30 @@ def test_no_gain_is_claimed_where_there_is_none():
 def test_policies_have_the_slow_rate(data):
     rates = learn(data).rates()
     assert rates.oracle_exponent == 0.5 and list(rates.p1_limits) == ["Theorem 7"]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_budget_curve_adds_up_the_scores_of_the_best_groups(data, sign):
+    """x takes four values, for 10%, 20%, 30% and 40% of the rows, and the effect is so steep that no fold misranks."""
+    data["x"] = np.random.default_rng(1).permutation(np.repeat([2.0, 1.0, 0.0, -1.0], [60, 120, 180, 240]))
+    data["y"] = 4 * data.x * data.t + data.w + data.z
+    chance = out_of_fold(data, "t", model=sm.Logit)
+    untreated = out_of_fold(data, "y", data.t == 0)
+    treated = out_of_fold(data, "y", data.t == 1)
+    correction = np.where(data.t == 1, (data.y - treated) / chance, (untreated - data.y) / (1 - chance))
+    gains = pd.Series(treated - untreated + correction - 1)
+
+    curve = learn(data.assign(y=sign * data.y), "y ~ t | x | w", folds=FOLDS, maximize=sign > 0).budget_curve()
+    for share, lowest in {0: np.inf, 0.1: 2, 0.3: 1, 0.6: 0, 1: -1}.items():
+        row = curve[np.isclose(curve.index, share)].iloc[0]
+        expected = gains * (data.x >= lowest)
+        assert_allclose(row[["estimate", "std_error"]], [expected.mean(), expected.sem()], rtol=1e-6)
+
+
+def test_the_budget_curve_follows_the_truth_in_the_weighted_population():
+    # The weights move x from N(0, 1) to N(0.5, 1), so treating the top share s gains s / 2 + density(quantile(s)).
+    data = study(8000).assign(weight=lambda d: np.exp(0.5 * d.x))
+    curve = learn(data, "y ~ t | x | w", weights="weight").budget_curve().iloc[1:]
+    truth = curve.index / 2 + stats.norm.pdf(stats.norm.ppf(curve.index))
+    assert covers(curve, truth).all()
+    assert curve["std_error"].max() < 0.04
