@@ -11,7 +11,10 @@ from orthostat.core.rows import Array, Record
 
 
 class Shape(ABC):
-    """A convex function of an index and a response, with its derivatives in the index."""
+    """A convex function of an index and a response, with its derivatives in the index.
+
+    `quadratic` says that the curvature is constant, so that one Newton step reaches the minimum.
+    """
 
     quadratic = False
 
@@ -29,6 +32,7 @@ class Shape(ABC):
         return mean
 
     def mean(self, index: Array) -> Array:
+        """The mean response that this index predicts."""
         return index
 
     def relaxations(self) -> list["Shape"]:
@@ -52,7 +56,7 @@ class Square(Shape):
 
 
 class Logistic(Shape):
-    """The log loss of the probability expit(index)."""
+    """log(1 + exp(index)) - response * index: the log loss of the probability expit(index)."""
 
     def value(self, index: Array, response: Array) -> Array:
         return np.maximum(index, 0) + np.log1p(np.exp(-np.abs(index))) - response * index
@@ -108,18 +112,21 @@ class Power(Shape):
         object.__setattr__(self, "quadratic", self.p == 2)
 
     def _residual(self, index: Array, response: Array) -> tuple[Array, Array]:
+        """The scaled residual, and its rounded square."""
         residual = (index - response) / self.scale
         return residual, residual**2 + max(self.rounding**2, 1e-300)
 
     def value(self, index: Array, response: Array) -> Array:
-        return self._residual(index, response)[1] ** (self.p / 2) / (self.p * (self.p - 1))
+        _, square = self._residual(index, response)
+        return square ** (self.p / 2) / (self.p * (self.p - 1))
 
     def slope(self, index: Array, response: Array) -> Array:
         residual, square = self._residual(index, response)
         return residual * square ** (self.p / 2 - 1) / ((self.p - 1) * self.scale)
 
     def curvature(self, index: Array, response: Array) -> Array:
-        if window := self.bandwidth * self.scale:
+        if self.bandwidth:
+            window = self.bandwidth * self.scale
             return (self.slope(index + window, response) - self.slope(index - window, response)) / (2 * window)
         residual, square = self._residual(index, response)
         return square ** (self.p / 2 - 1) * (1 + (self.p - 2) * residual**2 / square) / ((self.p - 1) * self.scale**2)
@@ -132,7 +139,9 @@ class Power(Shape):
         return [*(Power(p, self.scale) for p in (2, 6, 18) if p < self.p), self]
 
 
-SQUARE, LOGISTIC, GAMMA = Square(), Logistic(), Gamma()
+SQUARE = Square()
+LOGISTIC = Logistic()
+GAMMA = Gamma()
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +150,15 @@ class Risk(Record):
 
         sum_j weight_ij * shape((loading_i t)_j + offset_ij, response_ij) + <linear_i, t>
 
-    Without a `loading` each output has its own response. With one, an n by k array, they share a single index.
+    Without a `loading` each output has its own response. With one, they share a single index. The methods take
+    every row's outputs at once, as an n by k array `t`.
+
+    Attributes:
+        response: n by k, or n by 1 with a loading.
+        weight: The response's shape, or n by 1.
+        loading: n by k.
+        linear: n by k.
+        offset: The response's shape, or n by 1.
     """
 
     response: Array
@@ -157,17 +174,21 @@ class Risk(Record):
 
     @property
     def separable(self) -> bool:
+        """Whether each output can be fitted alone."""
         return self.loading is None
 
     def index(self, t: Array) -> Array:
+        """The shape's first argument, which is like `response`."""
         index = t if self.loading is None else np.einsum("nk,nk->n", t, self.loading)[:, None]
         return index if self.offset is None else index + self.offset
 
     def value(self, t: Array) -> Array:
+        """Each row's loss."""
         value = (self.weight * self.shape.value(self.index(t), self.response)).sum(1)
         return value if self.linear is None else value + (self.linear * t).sum(1)
 
     def gradient(self, t: Array) -> Array:
+        """Each row's gradient in its outputs, n by k."""
         slope = self.weight * self.shape.slope(self.index(t), self.response)
         gradient = slope if self.loading is None else slope * self.loading
         return gradient if self.linear is None else gradient + self.linear
@@ -180,13 +201,15 @@ class Risk(Record):
         return (root * self.loading)[None]
 
     def curvature(self, t: Array) -> Array:
-        """The diagonal of each row's Hessian."""
+        """The diagonal of each row's Hessian, n by k."""
         return (self.root(t) ** 2).sum(0)
 
     def gradient_variance(self, t: Array) -> Array:
-        # A Bernoulli variance is known, and residuals would understate it where classes separate.
-        known = self.shape is LOGISTIC and self.linear is None
-        return self.weight * self.curvature(t) if known else self.gradient(t) ** 2
+        """An estimate of the variance of each row's gradient, n by k."""
+        if self.shape is LOGISTIC and self.linear is None:
+            # A Bernoulli variance is known, and residuals would understate it where classes separate.
+            return self.weight * self.curvature(t)
+        return self.gradient(t) ** 2
 
     def dispersion(self, t: Array) -> float:
         """The gradient's variance per unit of curvature: the noise level, on the scale of the loss."""
@@ -197,9 +220,14 @@ class Risk(Record):
         if self.loading is not None or self.offset is not None:
             return np.zeros(self.outputs)
         weight = np.broadcast_to(self.weight, self.response.shape)
-        return self.shape.link((weight * self.response).sum(0) / np.maximum(weight.sum(0), 1e-300))
+        mean = (weight * self.response).sum(0) / np.maximum(weight.sum(0), 1e-300)
+        return self.shape.link(mean)
 
     def column(self, j: int) -> Self:
         """One output of a separable risk."""
-        arrays = {name: getattr(self, name) for name in ("response", "weight", "linear", "offset")}
-        return replace(self, **{name: a[:, [j]] for name, a in arrays.items() if a is not None and a.shape[1] > 1})
+        columns = {}
+        for name in ("response", "weight", "linear", "offset"):
+            array = getattr(self, name)
+            if array is not None and array.shape[1] > 1:
+                columns[name] = array[:, [j]]
+        return replace(self, **columns)

@@ -15,6 +15,7 @@ from orthostat.parallel import each
 Array: TypeAlias = NDArray[Any]
 Selection: TypeAlias = Array | slice
 
+# Rows worked on at a time.
 BLOCK = 8192
 
 
@@ -60,6 +61,7 @@ def group_sums(values: Array, groups: Array, count: int) -> Array:
 
 
 def subsample(record: R, limit: int, seed: int = 0) -> R:
+    """At most `limit` rows, drawn at random and kept in order."""
     if len(record) <= limit:
         return record
     return record[np.sort(np.random.default_rng(seed).choice(len(record), limit, replace=False))]
@@ -78,10 +80,12 @@ class Rows(Generic[R]):
 
     @property
     def held_share(self) -> float:
+        """The share of all rows that `held` has."""
         return 1.0
 
     @property
     def size(self) -> float:
+        """The number of rows, held or not."""
         return len(self.held) / self.held_share
 
     def map(self, function: Callable[[R], S]) -> "Rows[S]":

@@ -30,6 +30,7 @@ class Piece(ABC):
         """A row of values per function."""
 
     def combine(self, coef: Array, x: Features) -> Array:
+        """The functions' weighted sum at each row. Some pieces find it without their separate values."""
         return coef @ self(x)
 
     def shape_variance(self, x: Features) -> Array | float:
@@ -38,11 +39,15 @@ class Piece(ABC):
 
 
 class Intercept(Piece):
+    """The constant 1."""
+
     def __call__(self, x: Features) -> Array:
         return np.ones((1, len(x)))
 
 
 class Line(Piece):
+    """One variable, standardized."""
+
     def __call__(self, x: Features) -> Array:
         return x.standardized(self.variables[0])[None]
 
@@ -92,7 +97,15 @@ class Link(Piece):
 
 
 class Basis:
-    """An intercept for each output, then the pieces."""
+    """An intercept for each output, then the pieces.
+
+    Attributes:
+        outputs: The number of outputs, k.
+        pieces: Those given, without the intercepts. `all_pieces` starts with the intercepts.
+        size: The number of functions, and so of coefficients.
+        slices: Which functions belong to each of `all_pieces`.
+        output: The output that each function adds to.
+    """
 
     def __init__(self, outputs: int, pieces: Iterable[Piece] = ()) -> None:
         self.outputs = outputs
@@ -109,6 +122,7 @@ class Basis:
         return np.eye(self.outputs)[self.output]
 
     def __call__(self, x: Features) -> Array:
+        """The functions' values, `size` by n."""
         values = np.empty((self.size, len(x)))
         for piece, rows in zip(self.all_pieces, self.slices):
             values[rows] = piece(x)
@@ -119,6 +133,7 @@ class Basis:
         return ((self.routing.T * coef) @ values).T
 
     def predict(self, coef: Array, x: Features) -> Array:
+        """The n by k outputs, without holding every function's values at once."""
         outputs = np.zeros((self.outputs, len(x)))
         for piece, rows in zip(self.all_pieces, self.slices):
             if coef[rows].any():
@@ -126,7 +141,7 @@ class Basis:
         return outputs.T
 
     def carry(self, source: "Basis", values: Array, default: float = 0.0) -> Array:
-        """Move one number per function of `source` to this basis."""
+        """Move one number per function of `source` to this basis. Pieces that it lacks get `default`."""
         known = dict(zip(source.pieces, source.slices[source.outputs :]))
         carried = np.full(self.size, default)
         carried[: self.outputs] = values[: self.outputs]

@@ -1,4 +1,7 @@
-"""The second-order expansion of a risk in the coefficients of a basis, and Newton's method on it."""
+"""The second-order expansion of a risk in the coefficients of a basis, and Newton's method on it.
+
+There are n rows, k outputs and m functions: k intercepts, then the slopes. A basis's `values` are m by n.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,13 +12,18 @@ import numpy as np
 from scipy import linalg
 
 from orthostat.core.features import Problem
-from orthostat.core.risk import Risk
+from orthostat.core.risk import Risk, Shape
 from orthostat.core.rows import Array, Record, Rows
 from orthostat.numerics.basis import Basis
 
 MAX_STEPS = 60
 # In Newton steps. Far from its minimum, a high power's Newton step is much too short.
 LONGEST_STEP = 64
+# A line search ends once the slope has fallen to this share of its first value, or after this many trials.
+REMAINING_SLOPE = 0.25
+MAX_TRIALS = 40
+# Products of this many rows at a time stay in cache.
+CACHED_ROWS = 2048
 
 
 def solve(matrix: Array, right: Array) -> Array:
@@ -26,20 +34,25 @@ def solve(matrix: Array, right: Array) -> Array:
     jitter = 1e-12 * diagonal + 1e-15 * diagonal.max() + 1e-300
     factor = linalg.cho_factor(matrix + np.diag(jitter), check_finite=False)
     solution = linalg.cho_solve(factor, right, check_finite=False)
+    # One refinement takes out the jitter's bias wherever there is curvature.
     return solution + linalg.cho_solve(factor, right - matrix @ solution, check_finite=False)
 
 
 def gram(basis: Basis, values: Array, root: Array) -> Array:
+    """The risk's m by m Hessian in the coefficients, from `Risk.root`."""
     total = np.zeros((basis.size, basis.size))
-    for part, start in product(root, range(0, values.shape[1], 2048)):
-        block = slice(start, start + 2048)
-        weighted = values[:, block] * (part[block].T if basis.outputs == 1 else part[block].T[basis.output])
+    for part, start in product(root, range(0, values.shape[1], CACHED_ROWS)):
+        block = slice(start, start + CACHED_ROWS)
+        weight = part[block].T
+        if basis.outputs > 1:
+            weight = weight[basis.output]
+        weighted = values[:, block] * weight
         total += weighted @ weighted.T
     return total
 
 
 def descent(basis: Basis, values: Array, gradient: Array) -> Array:
-    """Minus the risk's gradient in the coefficients."""
+    """Minus the risk's gradient in the coefficients, from its n by k gradient in the outputs."""
     return -((values @ gradient) * basis.routing).sum(1)
 
 
@@ -48,6 +61,12 @@ class Quadratic:
     """The risk near `centre`, with each output's intercept profiled out.
 
     Up to a constant it is slopes' hessian slopes / 2 - target' slopes.
+
+    Attributes:
+        full_hessian: The m by m Hessian in all coefficients.
+        score: Minus the gradient in all coefficients.
+        centre: The coefficients at which both were taken.
+        outputs: The number of intercepts, k.
     """
 
     full_hessian: Array
@@ -57,10 +76,12 @@ class Quadratic:
 
     @cached_property
     def _loadings(self) -> Array:
+        """How far each intercept falls as each slope rises, k by slopes."""
         k = self.outputs
         return solve(self.full_hessian[:k, :k], self.full_hessian[:k, k:])
 
     def profile(self, values: Array) -> Array:
+        """The slopes' rows of a score or a Hessian, net of what the intercepts absorb."""
         return values[self.outputs :] - self._loadings.T @ values[: self.outputs]
 
     @cached_property
@@ -86,7 +107,8 @@ class Quadratic:
 
     def smoother(self, inverse: Array) -> Array:
         """The map from the score to all coefficients, given that map for the slopes."""
-        k, smoother = self.outputs, self.lift(inverse)
+        k = self.outputs
+        smoother = self.lift(inverse)
         smoother[:k, :k] += solve(self.full_hessian[:k, :k], np.eye(k))
         return smoother
 
@@ -95,11 +117,14 @@ class Quadratic:
         return step @ self.full_hessian @ step
 
     def change(self, coef: Array) -> float:
+        """The risk at `coef`, less that at the centre."""
         step = coef - self.centre
-        return float(step @ self.full_hessian @ step / 2 - self.score @ step)
+        return float(self.decrement(step) / 2 - self.score @ step)
 
 
 def expand(rows: Rows[Problem], basis: Basis, coef: Array) -> Quadratic:
+    """The risk's expansion at `coef`, summed over all rows."""
+
     def moments(problem: Problem) -> tuple[Array, Array]:
         values = basis(problem.x)
         t = basis.combine(coef, values)
@@ -111,7 +136,7 @@ def expand(rows: Rows[Problem], basis: Basis, coef: Array) -> Quadratic:
 
 @dataclass(frozen=True, eq=False)
 class Ray(Record):
-    """The risk along a step."""
+    """The risk at the outputs origin + length * direction, which are both n by k."""
 
     risk: Risk
     origin: Array
@@ -132,17 +157,27 @@ def _total_slope(rays: Rows[Ray], length: float) -> float:
 
 def step_length(slope: Callable[[float], float], longest: float) -> float:
     """Where a convex function's slope has mostly vanished. Slopes stay accurate after values stop changing."""
-    initial = slope(0.0)
-    if not initial < 0:
+    first = slope(0.0)
+    if not first < 0:
         return 0.0
-    low, high, length = 0.0, np.inf, 1.0
-    for _ in range(40):
+    too_short = 0.0
+    too_long = np.inf
+    length = 1.0
+    for _ in range(MAX_TRIALS):
         current = slope(length)
-        if abs(current) <= -0.25 * initial or (current < 0 and length >= longest):
+        if abs(current) <= -REMAINING_SLOPE * first or (current < 0 and length >= longest):
             return length
-        low, high = (length, high) if current < 0 else (low, length)
-        length = 2 * length if high == np.inf else np.sqrt(low * high) if low else high / 8
-    return low
+        if current < 0:
+            too_short = length
+        else:
+            too_long = length
+        if too_long == np.inf:
+            length *= 2
+        elif too_short == 0:
+            length /= 8
+        else:
+            length = np.sqrt(too_short * too_long)
+    return too_short
 
 
 def line_search(slope: Callable[[float], float], quadratic: Quadratic, step: Array, longest: float) -> float:
@@ -159,7 +194,11 @@ def newton(
     propose: Callable[[Quadratic], Array] | None = None,
     tolerance: float = 1e-11,
 ) -> tuple[Array, Quadratic]:
-    """Minimize the risk from `coef`. A penalized fit gives `propose`, the best slopes for each expansion."""
+    """Minimize the risk from `coef`. A penalized fit gives `propose`, the best slopes for each expansion.
+
+    It stops when a step gains less than `tolerance` times the noise for each row. Returns the coefficients and the
+    expansion from which the last step was taken.
+    """
     for _ in range(MAX_STEPS):
         quadratic = expand(rows, basis, coef)
         slopes = propose(quadratic) if propose else solve(quadratic.hessian, quadratic.target)
@@ -182,11 +221,16 @@ def constant(problem: Problem) -> Array:
 
 def minimize(rows: Rows[Problem], basis: Basis, coef: Array, tolerance: float = 1e-11) -> tuple[Array, Quadratic]:
     """The unpenalized minimizer, reached through the shape's relaxations."""
-    for shape in (shapes := rows.held.risk.shape.relaxations()):
-        relaxed = rows.map(lambda p, shape=shape: replace(p, risk=replace(p.risk, shape=shape)))  # type: ignore[misc]
-        coef, quadratic = newton(relaxed, basis, coef, tolerance=tolerance if shape is shapes[-1] else 1e-9)
-    return coef, quadratic
+    *easier, last = rows.held.risk.shape.relaxations()
+    for shape in easier:
+        coef = newton(rows.map(partial(_reshaped, shape)), basis, coef, tolerance=1e-9)[0]
+    return newton(rows.map(partial(_reshaped, last)), basis, coef, tolerance=tolerance)
+
+
+def _reshaped(shape: Shape, problem: Problem) -> Problem:
+    return replace(problem, risk=replace(problem.risk, shape=shape))
 
 
 def initial(problem: Problem, basis: Basis) -> Array:
+    """The best intercepts, and slopes of zero."""
     return np.append(constant(problem), np.zeros(basis.size - basis.outputs))
