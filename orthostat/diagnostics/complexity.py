@@ -6,72 +6,100 @@ from scipy import linalg
 
 from orthostat.core.features import Features
 from orthostat.core.rows import Array, Rows, subsample
+from orthostat.data.sample import Sample
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.intervals import Uncertainty, uncertainties
+from orthostat.inference.intervals import uncertainties
 from orthostat.numerics.basis import Basis, Line
 from orthostat.numerics.newton import expand, gram
-from orthostat.targets.base import split
+from orthostat.targets.base import parts, split
 from orthostat.targets.complexity import MEASURING_ROWS, Complexity
+
+# The coverage constant is found over at most this many terms, and leaves this many rows for each.
+MOST_COVERED_TERMS = 200
+ROWS_PER_TERM = 20
+# Importance is measured on this many rows, for the terms that a quick screen ranks first.
+SHUFFLED_ROWS = 1000
+SHUFFLED_TERMS = 30
 
 
 def errors(fit: Estimation) -> tuple[float, float]:
     """The expected excess risk, tr(H^-1 S) / 2n for a linear class, and the root mean squared error."""
-    excess, squares = 0.0, []
+    excess = 0.0
+    squares = []
     for uncertainty, rows in zip(uncertainties(fit), split(fit.problems)):
         problem = subsample(rows.held, MEASURING_ROWS)
         squared = uncertainty.squared_error(problem.x)
-        if not uncertainty.reference and (own := uncertainty.own):
+        own = uncertainty.own
+        if own and not uncertainty.reference:
             hessian = expand(Rows(rows.held), own.expansion.basis, own.expansion.coef).full_hessian
             excess += np.vdot(hessian, own.covariance) / (2 * len(rows.held))
         else:
-            excess += (problem.risk.curvature(uncertainty.predictor(problem.x)) * squared).sum(1).mean() / 2
+            curvature = problem.risk.curvature(uncertainty.predictor(problem.x))
+            excess += (curvature * squared).sum(1).mean() / 2
         squares.append(squared.mean())
     return float(excess * fit.loss.unit), float(np.sqrt(np.mean(squares)))
 
 
 def complexity(fit: Estimation) -> Complexity:
-    found: list[Uncertainty] = uncertainties(fit)
-    each = [fit.target.complexity(part.predictor, rows, fit.seed) for part, rows in zip(found, split(fit.problems))]
-    totals = [sum(getattr(part, name) for part in each) for name in ("dimension", "capacity")]
+    """The size of the whole class. Its independent parts' sizes add, and the slowest part sets the rate."""
+    sizes = [fit.target.complexity(*part, fit.seed) for part in zip(parts(fit.predictor), split(fit.problems))]
     return Complexity(
-        totals[0], totals[1], each[0].formula, max(part.radius for part in each), max(part.exponent for part in each)
+        dimension=sum(size.dimension for size in sizes),
+        capacity=sum(size.capacity for size in sizes),
+        formula=sizes[0].formula,
+        radius=max(size.radius for size in sizes),
+        exponent=max(size.exponent for size in sizes),
     )
 
 
 def coverage_constant(fit: Estimation) -> float:
-    """The least of E[(T - e)^2 theta^2] / E[theta^2] over linear theta: Eq.
+    """The least of E[(T - e)^2 theta^2] / E[theta^2] over linear theta (Foster and Syrgkanis, Eq. 21).
 
-    21. With no treatment, the loss's curvature.
+    It is the least generalized eigenvalue of the two Gram matrices.
     """
-    sample, loss = subsample(fit.rows.held, MEASURING_ROWS), fit.loss
-    if loss.assignment:
-        propensity = np.clip(sample.values["propensity"], 0, 1)
-        information = (
-            propensity[:, 1:] * propensity[:, :1] / np.maximum(propensity[:, 1:] + propensity[:, :1], 1e-12)
-        ).min(1)
-    else:
-        information = loss.risk(sample).curvature(fit.predictor(sample.modifiers))[:, 0] / (2 * sample.weight)
-    width = min(sample.modifier_count, len(sample) // 20, 200) if fit.target.varies else 0
+    sample = subsample(fit.rows.held, MEASURING_ROWS)
+    information = _information(fit, sample)
+    width = min(sample.modifier_count, len(sample) // ROWS_PER_TERM, MOST_COVERED_TERMS) if fit.target.varies else 0
     basis = Basis(1, [Line("line", 0, (j,)) for j in range(width)])
     values = basis(sample.modifiers)
-    weighted, plain = (gram(basis, values, np.sqrt(sample.weight * w)[None, :, None]) for w in (information, 1))
+    weighted = gram(basis, values, np.sqrt(sample.weight * information)[None, :, None])
+    plain = gram(basis, values, np.sqrt(sample.weight)[None, :, None])
+    # With this ridge, a direction in which the terms do not vary gets the mean information.
     ridge = 1e-9 * np.diag(np.diag(plain) + 1)
     return float(linalg.eigh(weighted + information.mean() * ridge, plain + ridge, eigvals_only=True)[0])
 
 
+def _information(fit: Estimation, sample: Sample) -> Array:
+    """Each row's E[(T - e)^2 | X], for the arm with the least. With no arms, the loss's curvature stands in."""
+    if not fit.loss.assignment:
+        curvature = fit.loss.risk(sample).curvature(fit.predictor(sample.modifiers))
+        return curvature[:, 0] / (2 * sample.weight)
+    propensity = np.clip(sample.values["propensity"], 0, 1)
+    control = propensity[:, :1]
+    treated = propensity[:, 1:]
+    return (treated * control / np.maximum(treated + control, 1e-12)).min(1)
+
+
 def importance(fit: Estimation) -> pd.Series:
     """For the terms that matter most, the standard deviation of the part of the fit that shuffling them changes."""
-    x, terms = subsample(fit.rows.held.modifiers, 1000), fit.dataset.encoder.terms
-    t, order = fit.predictor(x), np.random.default_rng(0).permutation(len(x))
-    hints = pd.Series([_association(x, j, t - t.mean(0)) for j in range(x.width)], terms[: x.width], float)
+    x = subsample(fit.rows.held.modifiers, SHUFFLED_ROWS)
+    t = fit.predictor(x)
+    order = np.random.default_rng(0).permutation(len(x))
+    centred = t - t.mean(0)
+    terms = fit.dataset.encoder.terms[: x.width]
+    screen = pd.Series([_association(x, j, centred) for j in range(x.width)], terms, float)
     spreads = {}
-    for term in hints.groupby(level=0).max().nlargest(30).index:
-        own, values = np.flatnonzero(hints.index == term), x.values.copy()
-        values[own] = values[own][:, order]
-        spreads[term] = np.sqrt(np.mean((fit.predictor(Features(values, x.columns)) - t) ** 2) / 2)
+    for term in screen.groupby(level=0).max().nlargest(SHUFFLED_TERMS).index:
+        own = np.flatnonzero(screen.index == term)
+        shuffled = x.values.copy()
+        shuffled[own] = shuffled[own][:, order]
+        change = fit.predictor(Features(shuffled, x.columns)) - t
+        # The difference of two independent draws has twice their variance.
+        spreads[term] = np.sqrt(np.mean(change**2) / 2)
     return pd.Series(spreads, name="spread", dtype=float).sort_values(ascending=False).rename_axis("term")
 
 
 def _association(x: Features, j: int, centred: Array) -> float:
+    """How far the centred outputs move with a line or a V in feature j."""
     position = x.position(j)
     return float(np.abs(np.array([position, np.abs(position)]) @ centred).sum())

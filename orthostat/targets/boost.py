@@ -14,10 +14,14 @@ from orthostat.parallel import LIGHT_ROWS, each
 from orthostat.targets.base import Blend, Predictor, Target
 
 TRAINING_ROWS = 100_000
+# Rounds without a held-out gain that end a run.
+PATIENCE = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Trees(Predictor):
+    """k constants, plus each tree in its own output."""
+
     base: Array
     trees: Sequence[Tree]
 
@@ -54,12 +58,14 @@ class Boost(Target):
     def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
         problem = subsample(rows.held, TRAINING_ROWS, seed)
         base = constant(problem)
-        t, variables = np.tile(base, (len(problem), 1)), list(range(problem.x.width))
+        t = np.tile(base, (len(problem), 1))
+        variables = list(range(problem.x.width))
 
         def run(offset: int) -> Trees:
-            trees, _ = boost(problem, t, variables, seed + offset, self.depth, self.rate, self.rounds, patience=10)
+            trees, _ = boost(problem, t, variables, seed + offset, self.depth, self.rate, self.rounds, PATIENCE)
             return Trees(base, trees)
 
         runs = list(each(run, range(self.runs), light=len(problem) < LIGHT_ROWS))
-        note = f"{np.mean([len(run.trees) for run in runs]):.0f} trees of depth {self.depth}, on {len(problem):,} rows"
+        count = np.mean([len(run.trees) for run in runs])
+        note = f"{count:.0f} trees of depth {self.depth}, on {len(problem):,} rows"
         return Blend(runs, [1 / self.runs] * self.runs, note=note)

@@ -14,17 +14,19 @@ from orthostat.numerics.basis import Basis, Line
 from orthostat.numerics.newton import Quadratic, expand, minimize, solve
 from orthostat.targets.base import Expansion, Predictor, Response, Target, require_gram
 
+# A logit on several times this many rows starts from a fit to a sample, which saves most passes over them.
 WARM_START_ROWS = 20_000
 
 
 def lines(problem: Problem, name: str) -> Basis:
+    """A line in each standardized feature, for each varying output of the class called `name`."""
     pieces = (Line("line", output, (j,)) for output in problem.varying for j in range(problem.x.width))
     basis = Basis(problem.risk.outputs, pieces)
     require_gram(basis, name)
     return basis
 
 
-def unpenalized(hessian: Array) -> Response:
+def _newton_response(hessian: Array) -> Response:
     return Response(solve(hessian, np.eye(len(hessian))))
 
 
@@ -56,18 +58,22 @@ class Linear(Target):
                 f"A linear class with {basis.size:,} coefficients cannot be fitted to {rows.size:,.0f} rows. "
                 'Use target="lasso" or target="sparse".'
             )
-        start = np.append(rows.held.risk.start(), np.zeros(basis.size - basis.outputs))
-        if rows.size > 4 * WARM_START_ROWS and rows.held.risk.shape is LOGISTIC:
+        risk = rows.held.risk
+        start = np.append(risk.start(), np.zeros(basis.size - basis.outputs))
+        if rows.size > 4 * WARM_START_ROWS and risk.shape is LOGISTIC:
             start = minimize(Rows(subsample(rows.held, WARM_START_ROWS)), basis, start)[0]
         coef, quadratic = minimize(rows, basis, start)
-        if isinstance(rows.held.risk.shape, Power):
+        if isinstance(risk.shape, Power):
+            # Standard errors need the loss's own curvature at the minimum, which the last step did not use.
             quadratic = expand(rows, basis, coef)
         elif self.strict:
             _require_minimum(quadratic, rows, basis, start)
-        return Expansion(basis, coef, partial(unpenalized, quadratic.full_hessian), note=f"{basis.size} coefficients")
+        respond = partial(_newton_response, quadratic.full_hessian)
+        return Expansion(basis, coef, respond, note=f"{basis.size} coefficients")
 
 
 def _require_minimum(quadratic: Quadratic, rows: Rows[Problem], basis: Basis, start: Array) -> None:
+    """Raise if the Hessian is singular. It is scaled by its size at zero, since separation drives it to nothing."""
     quadratic_risk = rows.held.risk.shape.quadratic
     reference = quadratic if quadratic_risk else expand(rows, basis, np.zeros_like(start))
     scale = np.sqrt(np.maximum(np.diag(reference.full_hessian), np.diag(quadratic.full_hessian))) + 1e-150

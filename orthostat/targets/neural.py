@@ -1,6 +1,6 @@
 """A ReLU network, trained by Adam on any risk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -14,16 +14,61 @@ from orthostat.targets.base import Blend, Predictor, Target
 from orthostat.targets.complexity import Complexity
 
 TRAINING_ROWS = 100_000
+# Standardized inputs are cut off here, so that an outlier cannot steer the network.
+INPUT_LIMIT = 5
+# One of this many parts of the rows is held out, and at most this many of them are used to say when to stop.
+STOPPING_FOLDS = 5
+STOPPING_ROWS = 10_000
+# The held-out loss is checked this often, and training ends after more than this many checks without a gain.
 STEPS_PER_CHECK = 25
+PATIENCE = 8
+# A batch is this part of the rows, within these limits.
+BATCHES = 20
+SMALLEST_BATCH = 128
+LARGEST_BATCH = 512
+# Adam's step size and decoupled weight decay, for inputs and outputs of unit scale.
+LEARNING_RATE = 0.004
+WEIGHT_DECAY = 0.3
+# The steps that each running mean remembers: of the gradient, of its square, and of the weights.
+GRADIENT_MEMORY = 10
+SQUARE_MEMORY = 500
+WEIGHT_MEMORY = 30
 
 
 def _inputs(x: Features) -> Array:
-    return np.clip(np.array([x.standardized(j) for j in range(x.width)]).T, -5, 5)
+    """n by d."""
+    standardized = np.array([x.standardized(j) for j in range(x.width)])
+    return np.clip(standardized.T, -INPUT_LIMIT, INPUT_LIMIT)
+
+
+class Adam:
+    """Moves `layers` in place. `averaged` is their running mean, which is steadier than the last step."""
+
+    def __init__(self, layers: Sequence[Array]) -> None:
+        self.layers = layers
+        self.averaged = layers
+        self.means = [np.zeros_like(layer) for layer in layers]
+        self.squares = [np.zeros_like(layer) for layer in layers]
+        self.steps = 0
+
+    def step(self, gradients: list[Array], constrain: Callable[[Array], None]) -> None:
+        self.steps += 1
+        for layer, gradient, mean, square in zip(self.layers, gradients, self.means, self.squares):
+            mean += (gradient - mean) / min(self.steps, GRADIENT_MEMORY)
+            square += (gradient**2 - square) / min(self.steps, SQUARE_MEMORY)
+            layer -= LEARNING_RATE * (mean / (np.sqrt(square) + 1e-8) + WEIGHT_DECAY * layer)
+            constrain(layer)
+        memory = min(self.steps, WEIGHT_MEMORY)
+        self.averaged = [old + (layer - old) / memory for old, layer in zip(self.averaged, self.layers)]
 
 
 @dataclass(frozen=True, eq=False)
 class Network(Predictor):
-    """base + scale * layers(x), clipped to `bound`. Each layer's last row is its bias."""
+    """base + scale * layers(x), clipped to `bound`.
+
+    Each layer is (inputs + 1) by outputs, and its last row is its bias. `base`, `scale` and `varying` have an entry
+    for each of the k outputs. One that is not `varying` gets its bias alone.
+    """
 
     layers: Sequence[Array]
     base: Array
@@ -32,6 +77,7 @@ class Network(Predictor):
     bound: float
 
     def forward(self, inputs: Array) -> tuple[list[Array], Array]:
+        """Each layer's inputs, and the n by k outputs."""
         activations = [inputs]
         for layer in self.layers[:-1]:
             activations.append(np.maximum(activations[-1] @ layer[:-1] + layer[-1], 0))
@@ -39,9 +85,12 @@ class Network(Predictor):
         return activations, np.clip(self.base + self.scale * last, -self.bound, self.bound)
 
     def gradients(self, activations: list[Array], t: Array, gradient: Array) -> list[Array]:
+        """Each layer's gradient, by backpropagation from the risk's `gradient` in the outputs `t`."""
         # At the bound, only a pull back inside can change the output.
         signal = np.where((np.abs(t) >= self.bound) & (gradient * t < 0), 0, gradient) * self.scale
-        bias, signal, gradients = signal.sum(0), signal * self.varying, []
+        bias = signal.sum(0)
+        signal = signal * self.varying
+        gradients = []
         for layer, below in zip(self.layers[::-1], activations[::-1]):
             gradients.append(np.vstack([below.T @ signal, bias]))
             signal = signal @ layer[:-1].T * (below > 0)
@@ -73,50 +122,66 @@ class Neural(Target):
     name = "neural"
 
     def __post_init__(self) -> None:
-        for keyword, value in [("steps", self.steps), ("runs", self.runs), *(("hidden", w) for w in self.hidden)]:
-            require_count(keyword, value, 1)
+        require_count("steps", self.steps, 1)
+        require_count("runs", self.runs, 1)
+        for width in self.hidden:
+            require_count("hidden", width, 1)
         if any(limit is not None and not limit > 0 for limit in (self.bound, self.spectral_norm)):
             raise OrthostatError("Neural's `bound` and `spectral_norm` must be positive.")
 
-    def _limit(self, layer: Array) -> Array:
+    def _constrain(self, layer: Array) -> None:
         if self.spectral_norm is not None:
             layer[:-1] /= max(1, np.linalg.norm(layer[:-1], 2) / self.spectral_norm)
-        return layer
+
+    def _widths(self, problem: Problem) -> list[int]:
+        return [problem.x.width, *self.hidden, problem.risk.outputs]
+
+    def _start(self, problem: Problem, rng: np.random.Generator) -> tuple[Network, float]:
+        """A network that is the best constant, with outputs in units of the noise, and the loss of one such unit."""
+        layers = [
+            np.vstack([rng.normal(size=(inputs, outputs)) / np.sqrt(inputs), np.zeros(outputs)])
+            for inputs, outputs in pairwise(self._widths(problem))
+        ]
+        layers[-1][:] = 0
+        for layer in layers:
+            self._constrain(layer)
+        base = constant(problem)
+        flat = np.tile(base, (len(problem), 1))
+        curvature = problem.risk.curvature(flat).mean(0)
+        scale = np.sqrt((problem.risk.gradient(flat) ** 2).mean(0)) / curvature
+        varying = np.arange(problem.risk.outputs) < len(problem.varying)
+        network = Network(layers, base, scale, varying, self.bound or np.inf)
+        return network, (scale**2 * curvature).mean() + 1e-300
 
     def _train(self, problem: Problem, seed: int) -> Network:
-        rng, held = np.random.default_rng(seed), problem.inner_folds(5, seed) == 0
-        base, risk, inputs = constant(problem), problem.risk, _inputs(problem.x)
-        flat = np.tile(base, (len(problem), 1))
-        scale = np.sqrt((risk.gradient(flat) ** 2).mean(0)) / risk.curvature(flat).mean(0)
-        unit = (scale**2 * risk.curvature(flat).mean(0)).mean() + 1e-300
-        widths = [problem.x.width, *self.hidden, risk.outputs]
-        layers = [np.vstack([rng.normal(size=(a, b)) / np.sqrt(a), np.zeros(b)]) for a, b in pairwise(widths)]
-        layers[-1][:] = 0
-        varying = np.arange(risk.outputs) < len(problem.varying)
-        network = best = Network([self._limit(layer) for layer in layers], base, scale, varying, self.bound or np.inf)
-        first, second = ([np.zeros_like(layer) for layer in layers] for _ in range(2))
-        train, test, batch = (
-            np.flatnonzero(~held),
-            np.flatnonzero(held)[:10_000],
-            int(np.clip(len(risk) // 20, 128, 512)),
-        )
-        average, least, waited = layers, np.inf, 0
+        """The averaged network with the least held-out loss along one run of Adam."""
+        rng = np.random.default_rng(seed)
+        network, loss_unit = self._start(problem, rng)
+        inputs = _inputs(problem.x)
+        held = problem.inner_folds(STOPPING_FOLDS, seed) == 0
+        train = np.flatnonzero(~held)
+        test = np.flatnonzero(held)[:STOPPING_ROWS]
+        batch = int(np.clip(len(problem) // BATCHES, SMALLEST_BATCH, LARGEST_BATCH))
+        adam = Adam(network.layers)
+        best = network
+        best_loss = np.inf
+        waited = 0
         for step in range(self.steps):
             if step % STEPS_PER_CHECK == 0:
-                candidate = replace(network, layers=average)
-                loss = risk[test].value(candidate.forward(inputs[test])[1]).sum()
-                best, least, waited = (candidate, loss, 0) if loss < least else (best, least, waited + 1)
-                if waited > 8:
+                candidate = replace(network, layers=adam.averaged)
+                loss = problem.risk[test].value(candidate.forward(inputs[test])[1]).sum()
+                if loss < best_loss:
+                    best = candidate
+                    best_loss = loss
+                    waited = 0
+                else:
+                    waited += 1
+                if waited > PATIENCE:
                     break
             rows = rng.choice(train, batch)
             activations, t = network.forward(inputs[rows])
-            gradients = network.gradients(activations, t, risk[rows].gradient(t) / (unit * batch))
-            for layer, gradient, mean, square in zip(layers, gradients, first, second):
-                mean += (gradient - mean) / min(step + 1, 10)
-                square += (gradient**2 - square) / min(step + 1, 500)
-                layer -= 0.004 * (mean / (np.sqrt(square) + 1e-8) + 0.3 * layer)
-                self._limit(layer)
-            average = [old + (layer - old) / min(step + 1, 30) for old, layer in zip(average, layers)]
+            gradient = problem.risk[rows].gradient(t) / (loss_unit * batch)
+            adam.step(network.gradients(activations, t, gradient), self._constrain)
         return best
 
     def minimize(self, rows: Rows[Problem], seed: int) -> Predictor:
@@ -130,7 +195,7 @@ class Neural(Target):
         measured = super().complexity(predictor, rows, seed)
         if not self._applies(rows.held):
             return measured
-        widths = [rows.held.x.width, *self.hidden, rows.held.risk.outputs]
+        widths = self._widths(rows.held)
         weights = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
         depth = len(widths) - 1
         bounds = {"W L log(W)": weights * depth * np.log(weights)}
