@@ -14,15 +14,21 @@ from orthostat.numerics.basis import Basis
 from orthostat.numerics.newton import constant
 from orthostat.targets.complexity import Complexity, from_capacity, from_learning_curve, from_spectrum
 
+# The most coefficients in one fit. Their Gram matrix takes about 300 MB.
 LARGEST_GRAM = 6000
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor(ABC):
-    """A fitted function. `note` says how it was tuned, and `weights` which classes it draws on."""
+    """A fitted function. A subclass gives `evaluate`.
+
+    Attributes:
+        note: How it was tuned, in words.
+        weights: If it draws on several classes, the share of each.
+    """
 
     note: str = field(default="", kw_only=True)
-    weights: dict[str, float] = field(default_factory=dict, kw_only=True)
+    weights: dict[str, float] | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def evaluate(self, x: Features) -> Array:
@@ -96,7 +102,8 @@ class Columns(Predictor):
 
 def split(rows: Rows[Problem]) -> list[Rows[Problem]]:
     """Independent problems: one per output where the risk allows it."""
-    risk, varying = rows.held.risk, rows.held.varying
+    risk = rows.held.risk
+    varying = rows.held.varying
     if not risk.separable or risk.outputs == 1:
         return [rows]
 
@@ -119,7 +126,7 @@ class Target(ABC):
 
     Attributes:
         name: How results refer to the class.
-        parametric: Its fits are linear in the terms, and their coefficients are results in their own right.
+        parametric: Its fits are `Expansion`s of a line in each term, whose coefficients are results in themselves.
         unpenalized: It is parametric and minimizes the risk exactly, so the sandwich is its whole error.
         selects: It is parametric and drops terms, so inference is for debiased coefficients.
         varies: Its fits can depend on the features.
@@ -171,7 +178,7 @@ class Target(ABC):
         return from_capacity(expansion.dimension, expansion.basis.size, "dimension", rows.size)
 
     def _applies(self, problem: Problem) -> bool:
-        # The fallback sees only the rows in memory, so a class that can reach the others fits its own constant.
+        """Whether to call `minimize`. With nothing to vary, a constant is fitted to the rows in memory instead."""
         return self.distributable or (problem.x.width > 0 and len(problem.varying) > 0)
 
 
