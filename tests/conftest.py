@@ -1,9 +1,16 @@
+import gc
+
 import pytest
 
 import orthostat
 from tests.simulators.unconfounded import study
 
 FORMULA = "Y ~ T | X1 + X2 | X3 + X4"
+
+
+def pytest_collection_finish():
+    # Otherwise every full garbage collection walks all the libraries that the tests import.
+    gc.freeze()
 
 
 @pytest.fixture

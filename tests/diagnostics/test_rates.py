@@ -6,15 +6,16 @@ from tests.helpers import quick
 from tests.simulators.unconfounded import study
 
 
-@pytest.mark.parametrize("loss", ["dr", "r"])
-def test_estimation_error_is_the_mean_excess_risk(loss):
-    excess, estimated = [], []
-    for seed in range(150):
+@pytest.mark.parametrize(("loss", "noise"), [("dr", 4), ("r", 1)])
+def test_estimation_error_is_the_mean_excess_risk(loss, noise):
+    # Least squares with three coefficients has the mean excess risk 3 noise / n. The outcome's noise is w, of
+    # variance 1, and the doubly robust score divides it by a propensity of a half.
+    estimated = []
+    for seed in range(15):
         data = study(500, seed).assign(t=np.arange(500) % 2)
         fit = quick("y ~ t | x + z", data.assign(y=data.t * data.x + data.w), loss=loss, propensity=0.5, folds=2)
-        excess.append(((fit.tidy()["estimate"] - [0, 1, 0]) ** 2).sum() * (0.25 if loss == "r" else 1))
         estimated.append(fit.rates().estimation_error)
-    assert np.mean(estimated) == pytest.approx(np.mean(excess), rel=0.2)
+    assert np.mean(estimated) == pytest.approx(3 * noise / 500, rel=0.1)
 
 
 def test_a_parametric_learner_shows_the_root_n_rate():

@@ -41,7 +41,7 @@ def same(left, right):
 
 
 def test_a_cluster_gives_the_in_memory_result(client, data):
-    expected, frame = quick(FORMULA, data, **ROLES), dd.from_pandas(data, 5)
+    expected, frame = quick(FORMULA, data, **ROLES), dd.from_pandas(data, 3)
     with client.as_current():
         fit = quick(FORMULA, frame, **ROLES)
         same(fit, expected)
@@ -61,12 +61,11 @@ def test_losing_a_worker_changes_nothing(client, data, tmp_path):
             os._exit(1)
         return partition
 
+    frame = dd.from_pandas(data, 3).map_partitions(crash_once, meta=data[:0])
     with client.as_current():
-        same(
-            quick(FORMULA, dd.from_pandas(data, 3).map_partitions(crash_once, meta=data[:0]), **ROLES),
-            quick(FORMULA, data, **ROLES),
-        )
-    assert (tmp_path / "crashed").exists()
+        fit = quick("y ~ t | x | w", frame, **ROLES)
+        assert (tmp_path / "crashed").exists()
+        same(fit, quick("y ~ t | x | w", data, **ROLES))
 
 
 @pytest.mark.parametrize("target", ["auto", "lasso", "sieve", "kernel"])

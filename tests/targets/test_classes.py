@@ -89,18 +89,26 @@ def test_the_sparse_class_finds_the_best_subset(regression):
     assert "exact search" in fit.summary()
 
 
-@pytest.mark.parametrize("target", ["lasso", "sparse"])
-def test_selection_works_with_more_columns_than_rows(target):
+@pytest.fixture
+def wide():
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(200, 300))).add_prefix("x")
     data["t"] = np.arange(200) % 2
     data["y"] = data.t * (3 * data.x0 - 3 * data.x7) + 0.5 * rng.normal(size=200)
-    table = orthostat.cate("y ~ t | .", data, target=target, propensity=0.5).tidy()
+    return data
+
+
+@pytest.mark.parametrize("target", ["lasso", "sparse"])
+def test_selection_works_with_more_columns_than_rows(wide, target):
+    table = orthostat.cate("y ~ t | .", wide, target=target, propensity=0.5).tidy()
     assert set(table["estimate"].abs().nlargest(2).index) == {"x0", "x7"} and (table["estimate"] == 0).sum() > 250
     truth = pd.Series({"x0": 3, "x7": -3}).reindex(table.index, fill_value=0)
     assert 0.9 < truth.between(table["conf_low"], table["conf_high"]).mean() < 0.99
+
+
+def test_a_linear_class_with_more_columns_than_rows_points_to_the_lasso(wide):
     with pytest.raises(OrthostatError, match="lasso"):
-        orthostat.cate("y ~ t | .", data, target="linear", propensity=0.5)
+        orthostat.cate("y ~ t | .", wide, target="linear", propensity=0.5)
 
 
 @pytest.mark.parametrize(("name", "kernel"), [("gaussian", RBF([1.0, 3.0])), ("matern", Matern([1.0, 3.0], nu=2.5))])
