@@ -13,7 +13,7 @@ from orthostat import OrthostatError
 from tests.helpers import covers
 
 DRAWS = 40
-# The chance that a right design fails one of the checks on its draws.
+# The chance that a right design fails each check on its draws. Standard errors may then be off by about a third.
 FALSE_ALARM = 0.002
 
 
@@ -28,6 +28,19 @@ def test_with_no_covariates_the_answer_is_the_textbooks(case, seed):
     estimate, std_error = case.textbook(case.data)
     assert found["estimate"] == pytest.approx(estimate, rel=1e-7)
     assert found["std_error"] == pytest.approx(std_error, rel=0.005)
+
+
+def test_a_useless_covariate_leaves_the_standard_error_alone(case):
+    """This holds a cross-fitted standard error far more tightly than DRAWS draws can."""
+    if case.textbook is None:
+        pytest.skip("The design needs covariates.")
+    needed = {"w", *re.findall(r"\w+", case.bare_formula)}
+    formula = re.sub(r"\w+", lambda word: word[0] if word[0] in needed else "1", case.formula)
+    noise = np.random.default_rng(1).normal(size=len(case.data))
+    found = case.answer(case.fit(case.data.assign(w=noise), formula, folds=None))
+    estimate, std_error = case.textbook(case.data)
+    assert found["estimate"] == pytest.approx(estimate, abs=0.5 * std_error)
+    assert found["std_error"] == pytest.approx(std_error, rel=0.1)
 
 
 def test_the_default_fit_finds_the_truth(case):
