@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from formulaic.parser.types import Term
 
 from orthostat.core.features import Column, Features
 from orthostat.core.rows import Array
@@ -17,6 +18,7 @@ from orthostat.data.treatment import Treatment, single_column
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.parallel import LIGHT_ROWS, each
 
+# A control with more levels than this gets an effect for each, and no columns.
 MANY_LEVELS = 100
 
 
@@ -33,51 +35,60 @@ class Encoder:
         observed = frame[self.observed(frame)] if roles.missing == "model" else frame
         if not len(observed):
             raise OrthostatError(f"{roles.outcome.label!r} is missing in every row.")
-        self.outcome = Matrix(
-            roles.outcome, {v: Variable.learn(observed[v], ()) for v in roles.outcome.variables}, observed
-        )
+        outcome_variables = {name: Variable.learn(observed[name], ()) for name in roles.outcome.variables}
+        self.outcome = Matrix(roles.outcome, outcome_variables, observed)
         y = single_column(self.outcome, observed, "outcome")
         self.binary_outcome = bool(np.isin(y, (0, 1)).all())
         self.treatment = Treatment.learn(roles.treatment, frame, roles.baseline) if roles.treatment else None
-        columns = self._learn_covariates(frame, sampled=bool(rows))
+        self._learn_terms(frame)
+        columns = self._learn_columns(frame, sampled=bool(rows))
         self.clusters = Clusters(roles, frame, cluster_levels, rows or len(frame))
         self.clusters.orient(frame, self._treatments(frame), columns, self.modifier_count)
         self.weight_scale = numbers(frame, roles.weights[0], "weight").mean() if roles.weights else 1.0
         self.instruments = Instruments(roles, frame)
         self.assigned = self.instruments.arms if roles.instruments else self.treatment
 
-    def _learn_covariates(self, frame: pd.DataFrame, sampled: bool) -> list[Array]:
+    def _learn_terms(self, frame: pd.DataFrame) -> None:
+        """Sort the covariates into modifiers, controls, and `factors` that get no columns."""
         roles = self.roles
         declared = roles.modifiers.declared_factors | roles.controls.declared_factors
-        self.variables = {v: Variable.learn(frame[v], declared, roles.missing == "keep") for v in roles.covariates}
-        wide = [
-            term
-            for term in roles.controls.terms
-            if len(term.factors) == 1
-            and (levels := factor_levels(roles.controls, term.factors[0], self.variables)) is not None
-            and len(levels) > MANY_LEVELS
-        ]
+        keep = roles.missing == "keep"
+        self.variables = {name: Variable.learn(frame[name], declared, keep) for name in roles.covariates}
+        wide = [term for term in roles.controls.terms if self._is_wide(term)]
+        narrow = [term for term in roles.controls.terms if term not in wide]
         self.factors = [self.variables[name] for name in roles.controls.keeping(wide).variables]
         self.factors += [Variable.learn(frame[name], [name]) for name in roles.absorb]
         self.modifiers = Matrix(roles.modifiers, self.variables, frame)
-        self.controls = Matrix(
-            roles.controls.keeping([t for t in roles.controls.terms if t not in wide]), self.variables, frame
-        )
-        first, second = self.modifiers.finite(frame), self.controls.finite(frame)
-        self.modifiers.require_rowwise(frame, first)
+        self.controls = Matrix(roles.controls.keeping(narrow), self.variables, frame)
+
+    def _is_wide(self, term: Term) -> bool:
+        if len(term.factors) > 1:
+            return False
+        levels = factor_levels(self.roles.controls, term.factors[0], self.variables)
+        return levels is not None and len(levels) > MANY_LEVELS
+
+    def _learn_columns(self, frame: pd.DataFrame, sampled: bool) -> list[Array]:
+        """Keep the columns that are not redundant, and return them."""
+        modifiers = self.modifiers.finite(frame)
+        controls = self.controls.finite(frame)
+        self.modifiers.require_rowwise(frame, modifiers)
         if sampled:
-            self.controls.require_rowwise(frame, second)
-        columns, names = first + second, self.modifiers.names + self.controls.names
+            self.controls.require_rowwise(frame, controls)
+        columns = modifiers + controls
+        names = self.modifiers.names + self.controls.names
+        terms = self.modifiers.terms + self.controls.terms
+
         kept = independent(columns)
+        dropped = np.flatnonzero(~kept)
         self.kept = np.flatnonzero(kept)
-        self.modifier_count = int(kept[: len(first)].sum())
+        self.modifier_count = int(kept[: len(modifiers)].sum())
         self.columns = tuple(each(lambda j: Column(names[j], columns[j]), self.kept, light=len(frame) < 4 * LIGHT_ROWS))
-        self.terms = [(self.modifiers.terms + self.controls.terms)[j] for j in self.kept]
+        self.terms = [terms[j] for j in self.kept]
+        self.constants = {j: columns[j][0] for j in dropped if np.ptp(columns[j]) == 0}
         used = {column.name for column in self.columns}
         self.redundant = [name for name in names if name not in used and not name.endswith(" is missing")]
         if self.redundant:
             warn(f"Dropped {listing(self.redundant)}: constant, or a combination of earlier terms.")
-        self.constants = {j: columns[j][0] for j in np.flatnonzero(~kept) if np.ptp(columns[j]) == 0}
         return [columns[j] for j in self.kept]
 
     def _treatments(self, frame: pd.DataFrame) -> Array:
@@ -88,28 +99,32 @@ class Encoder:
 
     def features(self, frame: pd.DataFrame) -> Features:
         columns = self.modifiers.finite(frame) + self.controls.finite(frame)
-        return Features(np.array([columns[j] for j in self.kept]).reshape(len(self.kept), len(frame)), self.columns)
+        return self._first_features(columns, len(self.kept), len(frame))
+
+    def _first_features(self, columns: list[Array], count: int, rows: int) -> Features:
+        """The first `count` of the columns that were kept."""
+        values = np.array([columns[j] for j in self.kept[:count]]).reshape(count, rows)
+        return Features(values, self.columns[:count])
 
     def new_modifiers(self, frame: pd.DataFrame) -> tuple[Features, Array]:
         """Modifiers for the rows that have them, and which those are."""
         columns, unusable = self.modifiers.columns(frame)
         usable = np.ones(len(frame), bool)
-        for mask in [*(~bad for bad in unusable.values()), *map(np.isfinite, columns)]:
-            usable &= mask
-        if not usable.all():
-            counts = ", ".join(f"{name!r}: {bad.sum():,}" for name, bad in unusable.items()) or "a term is not finite"
-            warn(
-                f"{(~usable).sum():,} rows get NaN: "
-                f"a modifier is missing or has a level not seen in the fit ({counts})."
-            )
-        values = np.array([columns[j] for j in self.kept[: self.modifier_count]]).reshape(
-            self.modifier_count, len(frame)
-        )
-        x = Features(values, self.columns[: self.modifier_count])
-        return x if usable.all() else x[usable], usable
+        for bad in unusable.values():
+            usable &= ~bad
+        for column in columns:
+            usable &= np.isfinite(column)
+        x = self._first_features(columns, self.modifier_count, len(frame))
+        if usable.all():
+            return x, usable
+        counts = ", ".join(f"{name!r}: {bad.sum():,}" for name, bad in unusable.items()) or "a term is not finite"
+        warn(f"{(~usable).sum():,} rows get NaN: a modifier is missing or has a level not seen in the fit ({counts}).")
+        return x[usable], usable
 
     def level_codes(self, frame: pd.DataFrame) -> tuple[Array | None, int]:
-        codes, count = [], 0
+        """A column for each factor, with levels numbered across the factors, and how many levels there are."""
+        codes = []
+        count = 0
         for factor in self.factors:
             assert factor.levels is not None
             values, unusable = factor.read(frame[factor.name])

@@ -12,7 +12,7 @@ from formulaic import Formula, ModelSpec
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser.types import Factor, Term
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import Array, Selection
 from orthostat.data.columns import Variable, is_missing, require_columns
 from orthostat.data.formula import ALIAS, FUNCTIONS, Part
 from orthostat.errors import OrthostatError, listing
@@ -21,6 +21,10 @@ from orthostat.state import warning_filter
 MOST_COLUMNS = 5000
 # Fitting holds about this many copies of the design at its peak.
 COPIES = 4
+CLIPPING = ", extrapolation='clip'"
+COLUMN_OR_FACTOR = re.compile(r"(?:(?P<wrapper>C|factor)\()?(?P<alias>_v\d+_)(?(wrapper)(?:,.*)?\))")
+# Rows that are centred at a time, to bound the copy.
+GRAM_BLOCK = 50_000
 # formulaic only warns of a new level, and gives its rows the first level's columns.
 _refusing_new_levels = warning_filter("error", DataMismatchWarning)
 
@@ -39,37 +43,41 @@ def evaluate(part: Part, frame: pd.DataFrame, spec: ModelSpec | None = None) -> 
 
 
 def _clipping_splines(term: Term) -> Term:
+    return Term(map(_clipped, term.factors))
+
+
+def _clipped(factor: Factor) -> Factor:
     """A B-spline holds its edge value outside the training range, unless the formula says otherwise."""
-    return Term(
-        Factor(f"{factor.expr[:-1]}, extrapolation='clip')", eval_method="python")
-        if re.fullmatch(r"bs\(.*\)", factor.expr) and "extrapolation" not in factor.expr
-        else factor
-        for factor in term.factors
-    )
+    if re.fullmatch(r"bs\(.*\)", factor.expr) and "extrapolation" not in factor.expr:
+        return Factor(f"{factor.expr[:-1]}{CLIPPING})", eval_method="python")
+    return factor
 
 
 def factor_levels(part: Part, factor: Factor, variables: Mapping[str, Variable]) -> pd.Index | None:
     """The levels of a factor that is a column, or `C()` of one."""
-    if match := re.fullmatch(r"(?:(C|factor)\()?(_v\d+_)(?(1)(?:,.*)?\))", factor.expr):
-        variable = variables[part.spelled(match[2])]
-        return variable.levels if match[1] or not variable.numeric else None
-    return None
+    match = COLUMN_OR_FACTOR.fullmatch(factor.expr)
+    if not match:
+        return None
+    variable = variables[part.spelled(match["alias"])]
+    return variable.levels if match["wrapper"] or not variable.numeric else None
+
+
+def _width(part: Part, term: Term, variables: Mapping[str, Variable]) -> int:
+    """The product of the numbers of levels of a term's factors."""
+    levels = [factor_levels(part, factor, variables) for factor in term.factors]
+    return prod(len(own) for own in levels if own is not None)
 
 
 def require_room(part: Part, variables: Mapping[str, Variable], rows: int) -> None:
-    widths = {
-        part.spelled(term): prod(
-            1 if (levels := factor_levels(part, factor, variables)) is None else len(levels) for factor in term.factors
-        )
-        for term in part.terms
-    }
+    widths = {part.spelled(term): _width(part, term, variables) for term in part.terms}
     width = sum(widths.values())
     if width > MOST_COLUMNS:
         raise OrthostatError(
             f"The terms make {width:,} columns, most of them from {max(widths, key=widths.__getitem__)!r}; the limit "
             f"is {MOST_COLUMNS:,}. A factor with many levels can be a control on its own, or go in `absorb=`."
         )
-    needed, free = COPIES * 8 * width * rows, psutil.virtual_memory().available
+    needed = COPIES * 8 * width * rows
+    free = psutil.virtual_memory().available
     if needed > free:
         raise OrthostatError(
             f"{rows:,} rows of {width:,} columns need about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free. "
@@ -81,27 +89,30 @@ class Matrix:
     """The columns of one part. `terms` names the term behind each column."""
 
     def __init__(self, part: Part, variables: Mapping[str, Variable], frame: pd.DataFrame) -> None:
-        self.part, self.variables = part, {name: variables[name] for name in part.variables}
+        self.part = part
+        self.variables = {name: variables[name] for name in part.variables}
         require_room(part, variables, len(frame))
         # Plain numeric columns need no evaluation, which saves a copy of the data.
         self.plain = all(
             len(term.factors) == 1 and ALIAS.fullmatch(str(term)) and variables[part.spelled(term)].numeric
             for term in part.terms
         )
-        self.spec, self.names = None, [part.spelled(term) for term in part.terms]
+        self.spec = None
+        self.names = [part.spelled(term) for term in part.terms]
         self.terms = list(self.names)
         if not self.plain:
             self.spec = evaluate(part, self._aliased(frame)[0]).model_spec
             self.names = [self._spelled(name) for name in self.spec.column_names[1:]]
-            self.terms = [self._spelled(t) for t, columns in self.spec.term_indices.items() for _ in columns][1:]
+            self.terms = [self._spelled(term) for term, columns in self.spec.term_indices.items() for _ in columns][1:]
         self.flagged = [
             name for name, variable in self.variables.items() if variable.numeric and variable.fill is not None
         ]
-        self.names += [f"{name} is missing" for name in self.flagged]
-        self.terms += [f"{name} is missing" for name in self.flagged]
+        flags = [f"{name} is missing" for name in self.flagged]
+        self.names += flags
+        self.terms += flags
 
     def _spelled(self, text: object) -> str:
-        return self.part.spelled(str(text).replace(", extrapolation='clip'", ""))
+        return self.part.spelled(str(text).replace(CLIPPING, ""))
 
     def _aliased(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Array]]:
         require_columns(frame, self.variables, "The formula")
@@ -116,13 +127,20 @@ class Matrix:
         if self.plain:
             columns = [aliased[str(term)].to_numpy(float) for term in self.part.terms]
         else:
-            usable = ~np.any([*unusable.values(), np.zeros(len(frame), bool)], axis=0)
-            values = np.full((len(self.names) - len(self.flagged), len(frame)), np.nan)
-            if usable.any():
-                matrix = evaluate(self.part, aliased[usable].reset_index(drop=True) if unusable else aliased, self.spec)
-                values[:, usable if unusable else slice(None)] = matrix.to_numpy(float).T[1:]
-            columns = list(values)
-        return columns + [is_missing(frame[name]).astype(float) for name in self.flagged], unusable
+            columns = list(self._evaluated(aliased, unusable))
+        flags = [is_missing(frame[name]).astype(float) for name in self.flagged]
+        return columns + flags, unusable
+
+    def _evaluated(self, aliased: pd.DataFrame, unusable: dict[str, Array]) -> Array:
+        """The terms' values, columns by rows."""
+        values = np.full((len(self.names) - len(self.flagged), len(aliased)), np.nan)
+        usable: Selection = slice(None)
+        if unusable:
+            usable = ~np.any(list(unusable.values()), axis=0)
+            aliased = aliased[usable].reset_index(drop=True)
+        if len(aliased):
+            values[:, usable] = evaluate(self.part, aliased, self.spec).to_numpy(float).T[1:]
+        return values
 
     def finite(self, frame: pd.DataFrame) -> list[Array]:
         """The columns, for rows that must all be usable."""
@@ -131,18 +149,20 @@ class Matrix:
             shown = listing(frame[name][bad].unique(), 3)
             raise OrthostatError(f"{name!r} is missing or new in {bad.sum():,} rows: {shown}. Drop or recode them.")
         for term, column in zip(self.terms, columns):
-            if count := np.count_nonzero(~np.isfinite(column)):
+            count = np.count_nonzero(~np.isfinite(column))
+            if count:
                 raise OrthostatError(
                     f"{term!r} is infinite or undefined in {count:,} of {len(column):,} rows. "
-                    "Drop those rows, or use a "
-                    "term that is finite there, such as log1p for a log of zero."
+                    "Drop those rows, or use a term that is finite there, such as log1p for a log of zero."
                 )
         return columns
 
     def require_rowwise(self, frame: pd.DataFrame, columns: list[Array]) -> None:
         """Refuse terms such as `I(x - x.mean())`, whose value for a row changes with the other rows."""
-        computed = [j for j, term in enumerate(self.terms) if "(" in term or "{" in term] if not self.plain else []
-        for j in {self.terms[j]: j for j in computed}.values():
+        if self.plain:
+            return
+        last_columns = {term: j for j, term in enumerate(self.terms) if "(" in term or "{" in term}
+        for term, j in last_columns.items():
             for row in (columns[j].argmax(), columns[j].argmin()):
                 try:
                     alone = self.columns(frame.iloc[[row]])[0][j][0]
@@ -150,27 +170,33 @@ class Matrix:
                     alone = np.nan
                 if not abs(alone - columns[j][row]) <= 1e-8 * np.abs(columns[j]).max():
                     raise OrthostatError(
-                        f"{self.terms[j]!r} depends on the other rows, so it would mean something else for new ones. "
+                        f"{term!r} depends on the other rows, so it would mean something else for new ones. "
                         "Use center(x) or scale(x), which remember the training data, or make the column first."
                     )
 
 
 def independent(columns: list[Array]) -> Array:
     """Which columns add to a constant and the columns before them. With few rows, only copies fail that test."""
-    n, width = len(columns[0]) if columns else 0, len(columns)
+    width = len(columns)
+    rows = len(columns[0]) if columns else 0
     means = np.array([column.mean() for column in columns])
     gram = np.zeros((width, width))
-    for start in range(0, n, 50_000):
-        block = np.array([column[start : start + 50_000] for column in columns]) - means[:, None]
+    for start in range(0, rows, GRAM_BLOCK):
+        block = np.array([column[start : start + GRAM_BLOCK] for column in columns]) - means[:, None]
         gram += block @ block.T
-    kept = np.diag(gram) > 1e-26 * n * means**2
-    scale = np.sqrt(np.where(kept, np.diag(gram), np.inf))
-    gram /= np.outer(scale, scale)
-    if width >= n - 1:
-        return kept & ~(np.abs(np.tril(gram, -1)) > 1 - 1e-12).any(1)
+    varies = np.diag(gram) > 1e-26 * rows * means**2
+    scale = np.sqrt(np.where(varies, np.diag(gram), np.inf))
+    correlation = gram / np.outer(scale, scale)
+    if width >= rows - 1:
+        is_copy = (np.abs(np.tril(correlation, -1)) > 1 - 1e-12).any(1)
+        return varies & ~is_copy
+
+    # A Cholesky factor that skips each column which the earlier ones explain.
+    kept = np.zeros(width, bool)
     factor = np.zeros((width, width))
-    for j in np.flatnonzero(kept):
-        remainder = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
-        kept[j] = remainder[0] > 1e-11
-        factor[j:, j] = remainder / np.sqrt(remainder[0]) if kept[j] else 0
+    for j in np.flatnonzero(varies):
+        remainder = correlation[j:, j] - factor[j:, :j] @ factor[j, :j]
+        if remainder[0] > 1e-11:
+            kept[j] = True
+            factor[j:, j] = remainder / np.sqrt(remainder[0])
     return kept
