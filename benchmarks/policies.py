@@ -11,7 +11,7 @@ import peers
 from paper import CELLS
 
 import orthostat
-from orthostat.rules.search import TreeSearch
+from orthostat.designs.policy.search import TreeSearch
 
 
 def gain(study, treated):

@@ -11,8 +11,8 @@ from orthostat.errors import OrthostatError, OrthostatWarning
 if TYPE_CHECKING:
     from orthostat import targets
     from orthostat.api import cate, check_orthogonality, debias, did, entry_game, learn, policy, regress, table
-    from orthostat.losses.written import Mean
-    from orthostat.losses.written import PointwiseLoss as Loss
+    from orthostat.designs.custom.written import Mean
+    from orthostat.designs.custom.written import PointwiseLoss as Loss
     from orthostat.simulation import simulate
 
 __all__ = [
@@ -20,8 +20,8 @@ __all__ = [
     "entry_game", "learn", "policy", "regress", "simulate", "table", "targets",
 ]  # fmt: skip
 _HOMES = {
-    "Loss": ("losses.written", "PointwiseLoss"),
-    "Mean": ("losses.written", "Mean"),
+    "Loss": ("designs.custom.written", "PointwiseLoss"),
+    "Mean": ("designs.custom.written", "Mean"),
     "simulate": ("simulation", "simulate"),
 }
 

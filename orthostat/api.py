@@ -12,28 +12,28 @@ from orthostat.call import Call
 from orthostat.core.rows import Rows
 from orthostat.data.columns import is_partitioned
 from orthostat.data.dataset import Dataset, build
-from orthostat.data.panel import build_panel
 from orthostat.data.pooling import encode_population, pool
 from orthostat.data.roles import Roles
+from orthostat.designs.cate.choice import effect_loss, policy_loss, require_compatible
+from orthostat.designs.custom.loss import Custom
+from orthostat.designs.custom.written import PointwiseLoss
+from orthostat.designs.did.panel import build_panel
+from orthostat.designs.fixed_effects.loss import Differences
+from orthostat.designs.instrument.strength import weakness
+from orthostat.designs.policy.learning import Goal, Policy
+from orthostat.designs.policy.result import PolicyResult
+from orthostat.designs.regression.losses import Regression, Reweighted, require_power
+from orthostat.designs.unconfounded.losses import DoublyRobust
+from orthostat.designs.unconfounded.transport import require_shared_support
 from orthostat.diagnostics.orthogonality import by_nuisance
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.fitting.pipeline import Estimation, run
-from orthostat.inference.instruments import weakness
 from orthostat.inference.overlap import lack_of_support, leading_population, overlap, require_support
-from orthostat.inference.transport import require_shared_support
-from orthostat.losses.choice import effect_loss, policy_loss, require_compatible
-from orthostat.losses.custom import Custom
-from orthostat.losses.effects import DoublyRobust
 from orthostat.losses.entry import Entry
-from orthostat.losses.panels import Differences
-from orthostat.losses.regression import Regression, Reweighted, require_power
-from orthostat.losses.written import PointwiseLoss
 from orthostat.parallel import cores
 from orthostat.report.tables import ComparisonTable
 from orthostat.results.base import Result
 from orthostat.results.effects import DidResult, EffectResult
-from orthostat.results.policies import PolicyResult
-from orthostat.rules.policy import Goal, Policy
 from orthostat.targets import Constant, Target
 from orthostat.targets.aggregates import resolve
 

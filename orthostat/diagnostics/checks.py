@@ -8,13 +8,13 @@ import pandas as pd
 from scipy import special
 
 from orthostat.core.rows import Array, subsample
+from orthostat.designs.instrument.losses import Instrumented
+from orthostat.designs.instrument.strength import first_stage, weakness
 from orthostat.diagnostics.learning import Curve
 from orthostat.diagnostics.rates import Rates
 from orthostat.fitting.assignment import FLOOR
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.instruments import first_stage, weakness
 from orthostat.inference.overlap import lack_of_support, leading_population, overlap
-from orthostat.losses.instruments import Instrumented
 
 SEVERITY = ("fail", "warn", "unknown", "ok")
 

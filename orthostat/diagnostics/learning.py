@@ -10,10 +10,10 @@ from scipy import special
 from orthostat.core.risk import SQUARE
 from orthostat.core.rows import Array, Rows, subsample
 from orthostat.data.sample import Sample
+from orthostat.designs.fixed_effects.loss import levels_of
 from orthostat.fitting.crossfit import deal
 from orthostat.fitting.learners import ROLES, Nuisance, learn
 from orthostat.fitting.pipeline import Estimation
-from orthostat.losses.panels import levels_of
 from orthostat.parallel import LIGHT_ROWS, each
 
 # Each point of a curve: how many disjoint parts the rows are cut into, and how many of those are fitted.

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from orthostat.designs.regression.losses import Regression
+from orthostat.designs.regression.pnorm import Guarantee, guarantee
 from orthostat.diagnostics import complexity, learning, orthogonality
-from orthostat.diagnostics.pnorm import Guarantee, guarantee
 from orthostat.errors import OrthostatError
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.overlap import overlap
-from orthostat.losses.regression import Regression
 from orthostat.parallel import cores
 from orthostat.targets.complexity import Complexity
 

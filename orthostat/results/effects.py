@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orthostat.designs.instrument.strength import first_stage, weakness
+from orthostat.designs.unconfounded.transport import period_effect, transported
 from orthostat.diagnostics.checks import Check
 from orthostat.errors import require_choice, warn
 from orthostat.inference import averages, ranking
 from orthostat.inference.heterogeneity import heterogeneity, simes
-from orthostat.inference.instruments import first_stage, weakness
 from orthostat.inference.overlap import leading_population
 from orthostat.inference.sensitivity import sensitivity
-from orthostat.inference.transport import period_effect, transported
 from orthostat.report.document import Document
 from orthostat.report.numbers import p_phrase
 from orthostat.results import narrative, stories

@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from orthostat.designs.regression.losses import Regression
 from orthostat.diagnostics.learning import goodness, learned
 from orthostat.errors import OrthostatError, OrthostatWarning
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.averages import contrasts
 from orthostat.losses.entry import Entry
-from orthostat.losses.regression import Regression
 from orthostat.report.document import Block, Document, Figures, Listing, Section, Table, Verdicts
 from orthostat.report.numbers import label, number, with_interval
 from orthostat.results.plots import Plots

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from orthostat.core.rows import subsample
+from orthostat.designs.policy.classes import TreeRule
+from orthostat.designs.policy.search import Node
 from orthostat.diagnostics.checks import balance
 from orthostat.diagnostics.learning import entropy_exponent
 from orthostat.errors import OrthostatError, require_choice
 from orthostat.inference.averages import FEW_VALUES
 from orthostat.inference.overlap import BIN_EDGES, leading_population, overlap
 from orthostat.inference.sensitivity import exposures
-from orthostat.rules.classes import TreeRule
-from orthostat.rules.search import Node
 
 KINDS = (
     "effect",

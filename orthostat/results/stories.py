@@ -5,17 +5,17 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from orthostat.designs.fixed_effects.loss import Differences
+from orthostat.designs.instrument.losses import Compliers, Instrumented
+from orthostat.designs.instrument.strength import first_stage, weakness
+from orthostat.designs.policy.learning import LOSSES
 from orthostat.errors import OrthostatError
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.comparison import textbook
-from orthostat.inference.instruments import first_stage, weakness
 from orthostat.inference.overlap import lack_of_support, leading_population
-from orthostat.losses.instruments import Compliers, Instrumented
-from orthostat.losses.panels import Differences
 from orthostat.report.document import Block, Document, Listing, Section, Table
 from orthostat.report.numbers import number, p_phrase, with_interval
 from orthostat.results.narrative import Teller, coefficient_note
-from orthostat.rules.policy import LOSSES
 
 WHOM = {
     "all": "over everyone",

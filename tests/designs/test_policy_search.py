@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from orthostat.rules.search import TreeSearch
+from orthostat.designs.policy.search import TreeSearch
 
 
 def brute_force(x, rewards, depth, min_leaf):

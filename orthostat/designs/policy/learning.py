@@ -14,14 +14,14 @@ from orthostat.data.columns import require_columns
 from orthostat.data.matrix import factor_levels
 from orthostat.data.roles import numbers
 from orthostat.data.sample import Sample
+from orthostat.designs.dose.losses import DoseGrid
+from orthostat.designs.policy.classes import RULES, DecisionRule, Input, ScoreRule, TreeRule, learner
+from orthostat.designs.policy.constraints import cheapest, penalized
+from orthostat.designs.policy.search import Node
 from orthostat.errors import OrthostatError, require_choice, require_count, warn
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.estimates import Estimates, sandwich
-from orthostat.losses.doses import DoseGrid
 from orthostat.parallel import LIGHT_ROWS, each
-from orthostat.rules.classes import RULES, DecisionRule, Input, ScoreRule, TreeRule, learner
-from orthostat.rules.constraints import cheapest, penalized
-from orthostat.rules.search import Node
 from orthostat.targets.base import Predictor
 
 LOSSES = {

@@ -9,12 +9,12 @@ from orthostat.core.risk import LOGISTIC, SQUARE, Risk
 from orthostat.core.rows import Array, Rows
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Sample
+from orthostat.designs.custom.written import Mean, PointwiseLoss, WrittenRisk
+from orthostat.designs.unconfounded.losses import assignment_of
 from orthostat.errors import OrthostatError, suggestion
 from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.learners import Nuisance
 from orthostat.fitting.loss import Loss
-from orthostat.losses.effects import assignment_of
-from orthostat.losses.written import Mean, PointwiseLoss, WrittenRisk
 
 
 class Custom(Loss):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from orthostat.core.rows import Array
-from orthostat.rules.classes import DecisionRule, with_baseline
+from orthostat.designs.policy.classes import DecisionRule, with_baseline
 
 PENALTY_ROUNDS = 3
 

@@ -10,6 +10,7 @@ import pandas as pd
 from orthostat.core.rows import Array, Rows
 from orthostat.data.pooling import encode_population, pool
 from orthostat.data.sample import Sample
+from orthostat.designs.unconfounded.losses import DoublyRobust
 from orthostat.errors import OrthostatError
 from orthostat.fitting.assignment import Assignment
 from orthostat.fitting.crossfit import deal
@@ -18,7 +19,6 @@ from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.averages import contrasts, ones, project
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.overlap import UNSUPPORTED, Overlap, measure
-from orthostat.losses.effects import DoublyRobust
 
 
 def require_shared_support(found: Overlap, population: str) -> None:

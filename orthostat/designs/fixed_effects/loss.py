@@ -9,11 +9,11 @@ from orthostat.core.risk import Risk
 from orthostat.core.rows import Array
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Sample
+from orthostat.designs.unconfounded.losses import assignment_of
 from orthostat.errors import OrthostatError, listing
 from orthostat.fitting.assignment import Assignment
 from orthostat.fitting.learners import Nuisance
 from orthostat.fitting.loss import Loss, Scores
-from orthostat.losses.effects import assignment_of
 from orthostat.numerics.levels import Levels, series, within_slopes
 
 

@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from orthostat.core.rows import Array
-from orthostat.rules.search import MOST_BINS, Node, TreeSearch
+from orthostat.designs.policy.search import MOST_BINS, Node, TreeSearch
 
 RULES = ("tree", "linear", "softmax", "unrestricted")
 # The bins for a search that is repeated at many prices.

@@ -8,14 +8,14 @@ import pandas as pd
 
 from orthostat.core.rows import Array, Rows
 from orthostat.data.columns import as_frame, require_columns
+from orthostat.designs.policy.classes import Input
+from orthostat.designs.policy.learning import Policy
 from orthostat.diagnostics.rates import Rates
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.inference.estimates import weighted_means
 from orthostat.report.document import Document
 from orthostat.results import narrative, stories
 from orthostat.results.base import Result, on_cores
-from orthostat.rules.classes import Input
-from orthostat.rules.policy import Policy
 from orthostat.targets.complexity import Complexity
 
 

@@ -10,14 +10,14 @@ from orthostat.core.risk import LOGISTIC, SQUARE, Risk
 from orthostat.core.rows import Array, Rows
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Sample
+from orthostat.designs.fixed_effects.loss import levels_of
+from orthostat.designs.unconfounded.losses import outcome_mean
 from orthostat.errors import OrthostatError
 from orthostat.fitting.assignment import Assignment
 from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.learners import MODIFIERS, Nuisance
 from orthostat.fitting.loss import Loss, Scores
 from orthostat.fitting.precision import add_precision
-from orthostat.losses.effects import outcome_mean
-from orthostat.losses.panels import levels_of
 from orthostat.numerics.newton import solve
 
 

@@ -7,12 +7,12 @@ import pandas as pd
 
 from orthostat.data.dataset import Dataset
 from orthostat.data.roles import Roles
+from orthostat.designs.dose.losses import Derivative, DoseGrid
+from orthostat.designs.fixed_effects.loss import FixedEffects
+from orthostat.designs.instrument.losses import Compliers, PartiallyLinear
+from orthostat.designs.unconfounded.losses import DoublyRobust, Plugin, Residual, Riesz
 from orthostat.errors import OrthostatError, require_choice
 from orthostat.fitting.loss import Loss
-from orthostat.losses.doses import Derivative, DoseGrid
-from orthostat.losses.effects import DoublyRobust, Plugin, Residual, Riesz
-from orthostat.losses.instruments import Compliers, PartiallyLinear
-from orthostat.losses.panels import FixedEffects
 
 LOSSES = ("auto", "r", "dr", "riesz", "plugin")
 

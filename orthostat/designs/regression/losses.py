@@ -10,12 +10,12 @@ from orthostat.core.risk import Power, Risk
 from orthostat.core.rows import Array, Rows, subsample
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Sample
+from orthostat.designs.unconfounded.losses import outcome_mean
 from orthostat.errors import OrthostatError
 from orthostat.fitting.assignment import Assignment
 from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.learners import Nuisance
 from orthostat.fitting.loss import Loss
-from orthostat.losses.effects import outcome_mean
 from orthostat.numerics.levels import series
 from orthostat.numerics.newton import solve
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
+from orthostat.designs.instrument.losses import Instrumented
 from orthostat.errors import OrthostatError
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.estimates import Estimates, critical_value, weighted_means
-from orthostat.losses.instruments import Instrumented
 
 WEAK = 10
 

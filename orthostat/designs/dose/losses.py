@@ -11,10 +11,10 @@ from orthostat.core.risk import GAMMA, LOGISTIC, SQUARE, Risk
 from orthostat.core.rows import Array, Rows
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Sample
+from orthostat.designs.unconfounded.losses import UNCONFOUNDED
 from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.learners import Nuisance
 from orthostat.fitting.loss import Loss, Scores
-from orthostat.losses.effects import UNCONFOUNDED
 
 MEAN_DOSE = Nuisance("mean treatment", "treatment", attrgetter("t"))
 

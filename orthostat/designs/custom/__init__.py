@@ -1,0 +1,1 @@
+"""A loss that the user writes."""

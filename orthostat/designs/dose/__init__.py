@@ -1,0 +1,1 @@
+"""A continuous treatment that is as good as random given the covariates."""

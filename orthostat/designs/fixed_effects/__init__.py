@@ -1,0 +1,1 @@
+"""Effects identified within the levels of some factors."""

@@ -1,0 +1,1 @@
+"""Effects identified by an instrument."""

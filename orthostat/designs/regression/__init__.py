@@ -1,0 +1,1 @@
+"""Regression under a p-norm, with missing outcomes, or for another population."""

@@ -1,0 +1,1 @@
+"""A treatment with arms that is as good as random given the covariates."""

@@ -1,1 +1,0 @@
-"""Treatment rules: their classes, how they are learned, and what they are worth."""
