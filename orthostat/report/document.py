@@ -148,8 +148,16 @@ class Document:
             if isinstance(block, Table)
         }
         listings = {block.title: block.text.splitlines() for block in self._blocks if isinstance(block, Listing)}
-        content = {"title": self.title, "alerts": self.alerts, "answer": self.answer, "facts": self.facts}
-        return json.dumps(content | {"tables": tables, "listings": listings}, indent=1, allow_nan=False)
+        content = {
+            "title": self.title,
+            "alerts": self.alerts,
+            "answer": self.answer,
+            "facts": self.facts,
+            "tables": tables,
+            "listings": listings,
+            "notes": [block for block in self._blocks if isinstance(block, str)],
+        }
+        return json.dumps(content, indent=1, allow_nan=False)
 
     def as_html(self, template: str = "summary.html", folder: str | os.PathLike[str] | None = None) -> str:
         """Templates in `folder` replace the package's, which they can extend as `orthostat/report.html`."""
