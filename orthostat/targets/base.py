@@ -161,6 +161,11 @@ class Target(ABC):
         fits = [self.minimize(part, seed) if self._applies(part.held) else _flat(part.held) for part in split(rows)]
         return fits[0] if len(fits) == 1 else Columns(fits)
 
+    @property
+    def description(self) -> str:
+        """What a methods paragraph calls the class, as a learner."""
+        return self.name
+
     def lenient(self) -> "Target":
         """The class for uses where only predictions matter, so that the minimizer need not be unique."""
         return self

@@ -40,6 +40,7 @@ class Linear(Target):
 
     strict: bool = True
     name = "linear"
+    description = "linear or logistic regression"
     parametric = True
     unpenalized = True
     distributable = True
@@ -92,6 +93,7 @@ class Constant(Linear):
     """Minimize the risk over constants."""
 
     name = "constant"
+    description = "a constant"
     varies = False
 
     def _basis(self, problem: Problem) -> Basis:

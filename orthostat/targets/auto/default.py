@@ -49,6 +49,7 @@ class Auto(Target):
 
     thorough: bool = True
     name = "auto"
+    description = "an average of linear, series, kernel and rule models with boosted trees"
     estimates_bias = True
     distributable = True
 
