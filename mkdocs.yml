@@ -1,11 +1,13 @@
 site_name: orthostat
 theme: readthedocs
+exclude_docs: "*.py"
 plugins:
   - search
   - mkdocstrings:
       handlers:
         python:
           options:
+            extensions: [docs/entry_points.py]
             show_root_heading: true
             show_root_full_path: false
             show_source: false

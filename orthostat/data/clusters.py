@@ -8,14 +8,16 @@ import pandas as pd
 from orthostat.core.rows import Array
 from orthostat.data.columns import distinct
 from orthostat.data.roles import Roles
+from orthostat.data.sample import Clustering
 from orthostat.errors import OrthostatError
 
-FEWEST_DEFAULT_CLUSTERS = 20
+FEWEST_CLUSTERS = 4
 
 
 def between_share(values: Array, codes: Array) -> float:
     """The share of the variance that lies between groups, beyond what chance would put there."""
-    sizes, centred = np.bincount(codes), values - values.mean()
+    sizes = np.bincount(codes)
+    centred = values - values.mean()
     within = centred @ centred - (np.bincount(codes, centred) ** 2 / np.maximum(sizes, 1)).sum()
     spare = len(values) - np.count_nonzero(sizes)
     return 1 - within / spare / values.var(ddof=1) if spare and values.std() else 0.0
@@ -30,13 +32,13 @@ class Clusters:
 
     def __init__(self, roles: Roles, frame: pd.DataFrame, known: Sequence[pd.Index], rows: int) -> None:
         levels = dict(zip(roles.cluster, known or [distinct(frame[name]) for name in roles.cluster]))
-        if roles.absorb and not levels:
-            finest = max((distinct(frame[name]).rename(name) for name in roles.absorb), key=len)
-            levels = {str(finest.name): finest} if len(finest) >= FEWEST_DEFAULT_CLUSTERS else {}
         for name, values in levels.items():
-            if len(values) < 4:
-                raise OrthostatError(f"{name!r} has {len(values)} clusters. Standard errors need at least 4.")
-        self.levels = {name: values for name, values in levels.items() if len(values) < rows}
+            if len(values) < FEWEST_CLUSTERS:
+                raise OrthostatError(
+                    f"{name!r} has {len(values)} clusters. Standard errors need at least {FEWEST_CLUSTERS}."
+                )
+        # Clusters of one row each are no clusters.
+        self.levels = {name: values.rename(name) for name, values in levels.items() if len(values) < rows}
         self.crossed = False
 
     def orient(self, frame: pd.DataFrame, treatment: Array, columns: list[Array], modifiers: int) -> None:
@@ -54,14 +56,18 @@ class Clusters:
         self.levels = {name: self.levels[name] for name in (first, second)}
         self.crossed = not nested and priority[second][1]
 
-    def codes(self, frame: pd.DataFrame) -> tuple[Array | None, tuple[int, ...]]:
-        """A column for each way and, with two, one for their intersection; and how many clusters each has."""
-        codes = [levels.get_indexer(frame[name]) for name, levels in self.levels.items()]
-        counts = [len(levels) for levels in self.levels.values()]
-        if len(codes) == 2:
-            cells, both = np.unique(codes[0] * counts[1] + codes[1], return_inverse=True)
-            codes, counts = [*codes, both], [*counts, len(cells)]
-        return (np.column_stack(codes) if codes else None), tuple(counts)
+    def encode(self, frame: pd.DataFrame) -> Clustering | None:
+        if not self.levels:
+            return None
+        codes = {name: levels.get_indexer(frame[name]) for name, levels in self.levels.items()}
+        if len(codes) == 1:
+            return Clustering(np.column_stack(list(codes.values())), tuple(self.levels.values()))
+        names = sorted(codes)
+        levels = [self.levels[name] for name in names]
+        shape = [len(values) for values in levels]
+        cells, both = np.unique(np.ravel_multi_index([codes[name] for name in names], shape), return_inverse=True)
+        pairs = pd.MultiIndex(levels, np.unravel_index(cells, shape), names=names, verify_integrity=False)
+        return Clustering(np.column_stack([*codes.values(), both]), (*self.levels.values(), pairs))
 
     def require_uncrossed(self, method: str) -> None:
         if self.crossed:

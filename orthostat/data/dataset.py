@@ -1,4 +1,4 @@
-"""A design: the encoder, the encoded rows, and counts of what was kept and lost."""
+"""A dataset: the encoder, the encoded rows, and counts of what was kept and lost."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from orthostat.core.rows import Array, Rows
-from orthostat.data.assignment import require_plausible
 from orthostat.data.encoder import Encoder
 from orthostat.data.roles import Roles
 from orthostat.data.sample import Sample, Source
+from orthostat.data.treatment import Treatment
 from orthostat.errors import OrthostatError, warn
 
 FEWEST_ROWS = 4
@@ -30,6 +30,12 @@ class Dataset:
     @property
     def roles(self) -> Roles:
         return self.encoder.roles
+
+    @property
+    def treatment(self) -> Treatment:
+        """For a design that must have one."""
+        assert self.encoder.treatment is not None
+        return self.encoder.treatment
 
     @property
     def arms(self) -> int:
@@ -61,7 +67,7 @@ def assemble(encoder: Encoder, rows: Rows[Sample], dropped: str) -> Dataset:
         by_cluster = np.bincount(cells, minlength=clusters * arms).reshape(-1, arms)
         return by_cluster.sum(0), by_cluster, np.bincount(arm, sample.weight, arms)
 
-    y = rows.held.y[rows.held.values.get("observed", slice(None))]
+    y = rows.held.y[rows.held.observed]
     if np.ptp(y) == 0:
         raise OrthostatError(f"The outcome {encoder.roles.outcome.label!r} does not vary: it is {y[0]:g} throughout.")
     counts, by_cluster, weights = rows.sum(tally, blocks=False)
@@ -72,8 +78,6 @@ def assemble(encoder: Encoder, rows: Rows[Sample], dropped: str) -> Dataset:
             f"The arm {treatment.name} = {treatment.arms[units.argmin()]} has {units.min()} {unit}. "
             "Each arm needs at least 2 for a standard error. Drop it, or merge it with another."
         )
-    if encoder.assigned and encoder.roles.propensity is not None:
-        require_plausible(encoder.assigned, rows.held)
     return Dataset(encoder, rows, int(counts.sum()), dropped, counts, units, weights / weights.sum())
 
 

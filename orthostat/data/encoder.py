@@ -8,12 +8,11 @@ from formulaic.parser.types import Term
 
 from orthostat.core.features import Column, Features
 from orthostat.core.rows import Array
-from orthostat.data.assignment import Instruments, known_propensity
 from orthostat.data.clusters import Clusters
 from orthostat.data.columns import Variable, is_missing
 from orthostat.data.matrix import Matrix, factor_levels, independent
 from orthostat.data.roles import Roles, numbers
-from orthostat.data.sample import Sample, Source
+from orthostat.data.sample import Levels, Sample, Source
 from orthostat.data.treatment import Treatment, single_column
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.parallel import LIGHT_ROWS, each
@@ -45,8 +44,6 @@ class Encoder:
         self.clusters = Clusters(roles, frame, cluster_levels, rows or len(frame))
         self.clusters.orient(frame, self._treatments(frame), columns, self.modifier_count)
         self.weight_scale = numbers(frame, roles.weights[0], "weight").mean() if roles.weights else 1.0
-        self.instruments = Instruments(roles, frame)
-        self.assigned = self.instruments.arms if roles.instruments else self.treatment
 
     def _learn_terms(self, frame: pd.DataFrame) -> None:
         """Sort the covariates into modifiers, controls, and `factors` that get no columns."""
@@ -121,8 +118,7 @@ class Encoder:
         warn(f"{(~usable).sum():,} rows get NaN: a modifier is missing or has a level not seen in the fit ({counts}).")
         return x[usable], usable
 
-    def level_codes(self, frame: pd.DataFrame) -> tuple[Array | None, int]:
-        """A column for each factor, with levels numbered across the factors, and how many levels there are."""
+    def levels(self, frame: pd.DataFrame) -> Levels | None:
         codes = []
         count = 0
         for factor in self.factors:
@@ -132,34 +128,35 @@ class Encoder:
                 raise OrthostatError(f"{factor.name!r} is missing or new in {unusable.sum():,} rows.")
             codes.append(count + factor.levels.get_indexer(values))
             count += len(factor.levels)
-        return (np.column_stack(codes) if codes else None), count
+        return Levels(np.column_stack(codes), count, fixed=bool(self.roles.absorb)) if codes else None
+
+    def _outcomes(self, frame: pd.DataFrame) -> tuple[Array, Array]:
+        """The outcome, and where it is observed."""
+        if self.roles.missing != "model":
+            return single_column(self.outcome, frame, "outcome"), np.ones(len(frame), bool)
+        observed = self.observed(frame)
+        y = np.zeros(len(frame))
+        y[observed] = single_column(self.outcome, frame[observed], "outcome")
+        return y, observed
+
+    def weights(self, frame: pd.DataFrame) -> Array:
+        if not self.roles.weights:
+            return np.ones(len(frame))
+        return numbers(frame, self.roles.weights[0], "weight") / self.weight_scale
 
     def encode(self, source: Source, usable: Array) -> Sample:
-        roles, frame = self.roles, source.frame if usable.all() else source.frame.loc[usable, self.roles.columns]
-        values = {f"column {name}": numbers(frame, name, "column") for name in roles.extras}
-        if roles.missing == "model":
-            values["observed"] = observed = self.observed(frame)
-            y = np.zeros(len(frame))
-            y[observed] = single_column(self.outcome, frame[observed], "outcome")
-        else:
-            y = single_column(self.outcome, frame, "outcome")
-        if roles.instruments:
-            values["instruments"] = self.instruments.encode(frame)
-        if roles.propensity is not None:
-            values["propensity"] = known_propensity(roles, self.assigned, frame)
-        weight = (
-            numbers(frame, roles.weights[0], "weight") / self.weight_scale if roles.weights else np.ones(len(frame))
-        )
+        frame = source.frame if usable.all() else source.frame.loc[usable, self.roles.columns]
+        y, observed = self._outcomes(frame)
         return Sample(
-            y,
-            self._treatments(frame),
-            weight,
-            self.features(frame).coded(),
-            self.modifier_count,
-            source,
-            np.flatnonzero(usable),
-            *self.clusters.codes(frame),
-            *self.level_codes(frame),
-            absorbed=bool(roles.absorb),
-            values=values,
+            y=y,
+            t=self._treatments(frame),
+            weight=self.weights(frame),
+            x=self.features(frame).coded(),
+            modifier_count=self.modifier_count,
+            source=source,
+            position=np.flatnonzero(usable),
+            observed=observed,
+            clustering=self.clusters.encode(frame),
+            levels=self.levels(frame),
+            extras={name: numbers(frame, name, "column") for name in self.roles.extras},
         )

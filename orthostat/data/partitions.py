@@ -140,8 +140,8 @@ def _encode(encoder: Encoder, source: Source) -> Sample | None:
     return encoder.encode(source, usable) if usable.any() else None
 
 
-def build(roles: Roles, data: dd.DataFrame) -> Dataset:
-    """Learn the design from a random sample plus rows that show every level, so that all partitions agree on it."""
+def build(roles: Roles, data: Any) -> Dataset:
+    """Learn the encoding from a random sample plus rows that show every level, so that all partitions agree on it."""
     frames = data.to_delayed()
     sources: Any = Partitions(None, frames, [0] * len(frames))
     lengths, kept, lost, witnesses, clusters = sources.reduce(partial(_scan, roles), partial(_merge_scans, roles))
@@ -163,7 +163,7 @@ def build(roles: Roles, data: dd.DataFrame) -> Dataset:
     )
 
 
-def lazily(function: Callable[[pd.DataFrame], Any], data: dd.DataFrame) -> Any:
+def lazily(function: Callable[[pd.DataFrame], Any], data: Any) -> Any:
     """Map over a Dask DataFrame, keeping its index and divisions."""
     return data.map_partitions(
         lambda frame, shipped: pickle.loads(shipped)(frame), _shipped(function), meta=function(data._meta)

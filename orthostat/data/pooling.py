@@ -7,68 +7,95 @@ import numpy as np
 import pandas as pd
 
 from orthostat.core.features import Features
+from orthostat.core.rows import Array
 from orthostat.data.columns import as_frame, is_missing, require_columns
 from orthostat.data.encoder import Encoder
 from orthostat.data.roles import numbers
-from orthostat.data.sample import Sample, Source
+from orthostat.data.sample import Clustering, Sample, Source
 from orthostat.errors import OrthostatError, warn
 
+FEWEST_ROWS = 10
 
-def encode_population(encoder: Encoder, data: Any) -> Sample:
-    """The frame's rows. They carry the fit's weight column if they have it."""
-    frame, roles = as_frame(data), encoder.roles
+
+def _usable(encoder: Encoder, frame: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
+    """The complete rows and their weights, which come from the fit's weight column if the frame has it."""
+    roles = encoder.roles
     require_columns(frame, roles.covariates, "`population`")
-    gaps = np.zeros(len(frame), bool)
-    for name in roles.covariates:
-        gaps |= is_missing(frame[name]) & (encoder.variables[name].fill is None)
     weight = np.ones(len(frame))
     for name in set(roles.weights) & set(frame.columns):
         weight = numbers(frame, name, "weight")
         if (weight < 0).any():
             raise OrthostatError(f"The population's weight {name!r} is negative in {(weight < 0).sum():,} rows.")
-    if (gaps := gaps | np.isnan(weight)).any():
+    gaps = np.isnan(weight)
+    for name in roles.covariates:
+        gaps |= is_missing(frame[name]) & (encoder.variables[name].fill is None)
+    if gaps.any():
         if roles.missing == "raise":
             raise OrthostatError(f"The population has {gaps.sum():,} rows with missing values.")
         warn(f"Dropped {gaps.sum():,} rows of the population with missing values.")
-    frame, weight = frame[kept := ~gaps & (weight > 0)], weight[kept]
-    if (n := len(frame)) < 10:
-        raise OrthostatError(f"The population has {n} usable rows. At least 10 are needed.")
-    x = encoder.features(frame)
-    columns = encoder.modifiers.finite(frame) + (controls := encoder.controls.finite(frame))
+    kept = ~gaps & (weight > 0)
+    if kept.sum() < FEWEST_ROWS:
+        raise OrthostatError(f"The population has {kept.sum()} usable rows. At least {FEWEST_ROWS} are needed.")
+    return frame[kept], weight[kept]
+
+
+def _require_same_constants(encoder: Encoder, frame: pd.DataFrame) -> None:
+    """A term that the fit dropped as constant says nothing of other values."""
+    controls = encoder.controls.finite(frame)
     encoder.controls.require_rowwise(frame, controls)
+    columns = encoder.modifiers.finite(frame) + controls
+    names = encoder.modifiers.names + encoder.controls.names
     for j, value in encoder.constants.items():
         if (columns[j] != value).any():
-            name = (encoder.modifiers.names + encoder.controls.names)[j]
             raise OrthostatError(
-                f"The populations do not overlap: {name!r} is always {value:g} in the data, but not there."
+                f"The populations do not overlap: {names[j]!r} is always {value:g} in the data, but not there."
             )
-    levels, count = encoder.level_codes(frame)
-    sample = Sample(
-        np.zeros(n), np.zeros(n, int), weight / weight.mean(), x, encoder.modifier_count, Source(frame), np.arange(n)
+
+
+def encode_population(encoder: Encoder, data: Any) -> Sample:
+    frame, weight = _usable(encoder, as_frame(data))
+    _require_same_constants(encoder, frame)
+    n = len(frame)
+    return Sample(
+        y=np.zeros(n),
+        t=np.zeros(n, int),
+        weight=weight / weight.mean(),
+        x=encoder.features(frame),
+        modifier_count=encoder.modifier_count,
+        source=Source(frame),
+        position=np.arange(n),
+        observed=np.zeros(n, bool),
+        levels=encoder.levels(frame),
     )
-    return replace(sample, levels=levels, level_count=count)
 
 
-def pool(encoder: Encoder, sample: Sample, other: Sample) -> Sample:
-    """Both sets of rows. The other's are clustered as the fit's are if they have its cluster column."""
-    clusters, counts = None, ()  # type: tuple[Any, tuple[int, ...]]
-    if sample.clusters is not None:
-        name, frame = next(iter(encoder.clusters.levels)), other.source.frame
-        own = pd.factorize(frame[name], use_na_sentinel=False)[0] if name in frame.columns else other.position
-        clusters = np.vstack([sample.clusters, own[:, None] + sample.cluster_counts])
-        counts = tuple(count + own.max() + 1 for count in sample.cluster_counts)
-    shared = sample.values.keys() & other.values.keys()
-    return replace(
-        sample,
+def _pooled_clustering(own: Clustering, other: Sample) -> Clustering:
+    """The other rows form new clusters: by the fit's cluster column if they have it, and else one each."""
+    name = own.labels[0].name
+    frame = other.source.frame
+    codes = pd.factorize(frame[name], use_na_sentinel=False)[0] if name in frame.columns else other.position
+    new_labels = pd.Index([f"population {code}" for code in range(codes.max() + 1)])
+    counts = [len(labels) for labels in own.labels]
+    labels = tuple(labels.to_flat_index().append(new_labels).rename(labels.name) for labels in own.labels)
+    return Clustering(np.vstack([own.codes, codes[:, None] + counts]), labels)
+
+
+def pool(sample: Sample, other: Sample) -> Sample:
+    """Both sets of rows, with the quantities that both carry."""
+    levels = None
+    if sample.levels is not None and other.levels is not None:
+        levels = replace(sample.levels, codes=np.vstack([sample.levels.codes, other.levels.codes]))
+    shared = sample.quantities.keys() & other.quantities.keys()
+    return Sample(
         y=np.append(sample.y, other.y),
         t=np.append(sample.t, other.t),
         weight=np.append(sample.weight, other.weight),
         x=Features(np.hstack([sample.x.values, other.x.values]), sample.x.columns),
-        position=np.append(sample.position, np.full(len(other), -1)),
-        clusters=clusters,
-        cluster_counts=counts,
-        levels=None if sample.levels is None or other.levels is None else np.vstack([sample.levels, other.levels]),
-        fold=None,
-        values={name: np.concatenate([sample.values[name], other.values[name]]) for name in shared}
-        | {"observed": np.arange(len(sample) + len(other)) < len(sample)},
+        modifier_count=sample.modifier_count,
+        source=sample.source,
+        position=np.append(sample.position, -1 - other.position),
+        observed=np.append(sample.observed, other.observed),
+        clustering=None if sample.clustering is None else _pooled_clustering(sample.clustering, other),
+        levels=levels,
+        quantities={key: np.concatenate([sample.quantities[key], other.quantities[key]]) for key in shared},
     )

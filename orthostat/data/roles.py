@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from itertools import chain
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from orthostat.core.rows import Array
 from orthostat.data.columns import Variable, is_missing, require_columns
 from orthostat.data.formula import Part, parse, require_separate
 from orthostat.errors import OrthostatError, require_choice
+
+MISSING = ("drop", "keep", "raise")
 
 
 def _names(keyword: str, given: Any, frame: pd.DataFrame) -> tuple[str, ...]:
@@ -34,9 +37,29 @@ def numbers(frame: pd.DataFrame, name: str, role: str) -> Array:
     return values
 
 
+def _right_side(parts: list[Part], treatment: str) -> tuple[Part | None, Part, Part]:
+    """The treatment, the modifiers, and the controls that are not modifiers too."""
+    empty = parts[0].keeping([])
+    treated = None
+    if treatment != "absent":
+        treated, *parts = parts
+        if treatment == "optional" and not treated.terms:
+            treated = None
+    if len(parts) > 2:
+        grammar = "Y ~ X | W" if treatment == "absent" else "Y ~ T | modifiers | controls"
+        raise OrthostatError(f"The formula has too many parts. The most is `{grammar}`.")
+    modifiers, controls = [*parts, empty, empty][:2]
+    return treated, modifiers, controls.keeping([term for term in controls.terms if term not in modifiers.terms])
+
+
 @dataclass(frozen=True)
 class Roles:
-    """`extras` are further numeric columns that a loss needs, such as costs."""
+    """The formula's parts, and the columns that keywords name.
+
+    Attributes:
+        others: By keyword, the columns with a role that is one design's own. They can have no other.
+        extras: Further numeric columns that a loss needs, such as costs and known propensities.
+    """
 
     formula: str
     outcome: Part
@@ -45,9 +68,9 @@ class Roles:
     controls: Part
     cluster: tuple[str, ...] = ()
     weights: tuple[str, ...] = ()
-    instruments: tuple[str, ...] = ()
     absorb: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
+    others: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     missing: str = "drop"
     baseline: Any = None
     propensity: Any = field(default=None, repr=False)
@@ -59,44 +82,37 @@ class Roles:
         frame: pd.DataFrame,
         scope: Mapping[str, Any],
         *,
-        treatment: str = "required",
+        treatment: Literal["required", "optional", "absent"] = "required",
         cluster: Any = None,
         weights: Any = None,
-        instrument: Any = None,
         absorb: Any = None,
+        others: Mapping[str, Any] | None = None,
         extras: Sequence[str] = (),
         reserved: Sequence[str] = (),
         missing: str = "drop",
         baseline: Any = None,
         propensity: Any = None,
     ) -> Self:
-        """`treatment` says whether the formula's first part is one: "required", "optional" or "absent".
+        """`treatment` says whether the formula's first part is one.
 
         A dot leaves out the columns that keywords name, and the `reserved` ones.
         """
-        require_choice("missing", missing, ("drop", "keep", "raise", *(["model"] if treatment == "absent" else [])))
+        require_choice("missing", missing, (*MISSING, "model") if treatment == "absent" else MISSING)
         known = propensity.values() if isinstance(propensity, Mapping) else [propensity]
         named = {
             "cluster": _names("cluster", cluster, frame),
             "weights": _names("weights", weights, frame),
-            "instruments": _names("instrument", instrument, frame),
             "absorb": _names("absorb", absorb, frame),
             "extras": _names("propensity", [entry for entry in known if isinstance(entry, str)], frame) + tuple(extras),
         }
+        own = {keyword: _names(keyword, given, frame) for keyword, given in (others or {}).items()}
         require_columns(frame, extras, "The call")
         if len(named["cluster"]) > 2 or len(named["weights"]) > 1:
             raise OrthostatError("`cluster` takes one or two columns, and `weights` takes one.")
-        outcome, *parts = parse(
-            formula, list(frame.columns), {n for names in (*named.values(), reserved) for n in names}, scope
-        )
-        treated = None if treatment == "absent" else parts.pop(0)
-        if treated and not treated.terms and treatment == "optional":
-            treated = None
-        if len(parts) > 2:
-            grammar = "Y ~ X | W" if treatment == "absent" else "Y ~ T | modifiers | controls"
-            raise OrthostatError(f"The formula has too many parts. The most is `{grammar}`.")
-        modifiers, controls = (parts + [outcome.keeping([])] * 2)[:2]
-        controls = controls.keeping([term for term in controls.terms if term not in modifiers.terms])
+
+        taken = set(chain(reserved, *named.values(), *own.values()))
+        outcome, *parts = parse(formula, list(frame.columns), taken, scope)
+        treated, modifiers, controls = _right_side(parts, treatment)
         roles = cls(
             formula,
             outcome,
@@ -104,6 +120,7 @@ class Roles:
             modifiers,
             controls,
             **named,
+            others=own,
             missing=missing,
             baseline=baseline,
             propensity=propensity,
@@ -113,41 +130,53 @@ class Roles:
         return roles
 
     def _require_one_role_each(self) -> None:
-        treatment = self.treatment.variables if self.treatment else []
-        exclusive = [("the outcome", self.outcome.variables), ("the treatment", treatment)]
-        exclusive += [("an instrument", [name]) for name in self.instruments]
-        others = [("a covariate", self.covariates), ("absorbed", self.absorb), ("the cluster", self.cluster)]
+        exclusive = [("the outcome", self.outcome.variables), ("the treatment", self.treatment_variables)]
+        exclusive += [(f"the {keyword}", [name]) for keyword, names in self.others.items() for name in names]
+        shareable = [("a covariate", self.covariates), ("absorbed", self.absorb), ("the cluster", self.cluster)]
         for i, (role, names) in enumerate(exclusive):
-            for other_role, other_names in [*exclusive[i + 1 :], *others]:
+            for other_role, other_names in [*exclusive[i + 1 :], *shareable]:
                 require_separate(role, names, other_role, other_names)
+
+    @property
+    def treatment_variables(self) -> list[str]:
+        return self.treatment.variables if self.treatment else []
 
     @property
     def covariates(self) -> list[str]:
         return list(dict.fromkeys(self.modifiers.variables + self.controls.variables))
 
     @property
+    def adjusted_for(self) -> list[str]:
+        return [*self.covariates, *self.absorb]
+
+    @property
     def essential(self) -> list[str]:
-        treatment = self.treatment.variables if self.treatment else []
-        named = [*self.cluster, *self.weights, *self.instruments, *self.absorb, *self.extras]
-        return list(dict.fromkeys([*self.outcome.variables, *treatment, *named]))
+        """The columns that no row can do without."""
+        named = chain(self.cluster, self.weights, *self.others.values(), self.absorb, self.extras)
+        return list(dict.fromkeys([*self.outcome.variables, *self.treatment_variables, *named]))
 
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(self.essential + self.covariates))
 
+    def weighs(self, frame: pd.DataFrame) -> Array:
+        """Which rows have a weight other than zero. The rest count nowhere."""
+        if not self.weights:
+            return np.ones(len(frame), bool)
+        (name,) = self.weights
+        weight = numbers(frame, name, "weight")
+        if count := (weight < 0).sum():
+            raise OrthostatError(f"The weight {name!r} is negative in {count:,} rows. Weights must be zero or more.")
+        return weight != 0
+
     def usable(self, frame: pd.DataFrame) -> tuple[Array, pd.Series]:
-        """One mask of the rows to use, and the rows lost to each column and in all. Zero weights count nowhere."""
-        live = np.ones(len(frame), bool)
-        for name in self.weights:
-            weight = numbers(frame, name, "weight")
-            if count := (weight < 0).sum():
-                raise OrthostatError(
-                    f"The weight {name!r} is negative in {count:,} rows. Weights must be zero or more."
-                )
-            live = weight != 0
+        """A mask of the rows to use, and the number lost to each column and, last, in all."""
+        live = self.weighs(frame)
         needed = self.essential if self.missing == "keep" else self.columns
-        needed = [name for name in needed if self.missing != "model" or name not in self.outcome.variables]
-        usable, lost = live.copy(), {}
+        if self.missing == "model":
+            needed = [name for name in needed if name not in self.outcome.variables]
+        usable = live.copy()
+        lost = {}
         for name in needed:
             gaps = is_missing(frame[name]) & live
             usable &= ~gaps

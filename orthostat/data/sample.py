@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from typing import Self
+from uuid import UUID, uuid4
 
 import pandas as pd
 
 from orthostat.core.features import Features, Problem
 from orthostat.core.risk import Risk
 from orthostat.core.rows import Array, Record
+from orthostat.numerics.levels import LevelRegression
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +21,62 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample(Record):
-    """Rows in use. `x` holds the modifiers first and then the controls.
+class Clustering(Record):
+    """Each row's cluster.
 
-    `t` is the arm, with 0 the baseline, or the dose. `clusters` has a column per way of clustering, and for two ways
-    a third for their intersection. `levels` codes the factors that get no columns. `values` holds other named
-    arrays: instruments, known propensities, and nuisance predictions as they are made.
+    Attributes:
+        codes: n by ways. The folds' way comes first. Two ways get a third column, for their intersection.
+        labels: For each way, what its codes stand for.
+    """
+
+    codes: Array
+    labels: tuple[pd.Index, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Levels(Record):
+    """Factors that get an effect for each level, and no columns.
+
+    Attributes:
+        codes: n by factors, numbered across the factors.
+        count: The number of levels in all.
+        fixed: Whether the effects are fixed effects, which are taken out in full. Otherwise they are shrunk.
+    """
+
+    codes: Array
+    count: int
+    fixed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """Something with a value for each row, such as a nuisance's predictions. Call it on a sample to read them.
+
+    Its key, unlike its name, is its own, and survives the trip to another process. Each process would give a
+    module's constant a different key, so make quantities where a fit needs them.
+    """
+
+    name: str
+    key: UUID = field(default_factory=uuid4, init=False, repr=False)
+
+    def __call__(self, sample: "Sample") -> Array:
+        return sample.quantities[self.key]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Record):
+    """The n rows in use.
+
+    Attributes:
+        y: The outcome. It is 0 where it is not `observed`.
+        t: The arm, with 0 the baseline, or the dose.
+        weight: Sampling weights, with a mean of about 1.
+        x: The modifiers, which are the first `modifier_count` features, and then the controls.
+        position: Each row's place in the source's frame. It is negative for a row from another frame.
+        extras: Further numeric columns, by their names in the data.
+        fold: n by repeats.
+        quantities: The values of each `Quantity` worked out so far.
+        by_repeat: For nuisances that were cross-fitted repeatedly, n by repeats by outputs.
     """
 
     y: Array
@@ -34,13 +86,13 @@ class Sample(Record):
     modifier_count: int
     source: Source
     position: Array
-    clusters: Array | None = None
-    cluster_counts: tuple[int, ...] = ()
-    levels: Array | None = None
-    level_count: int = 0
-    absorbed: bool = False
+    observed: Array
+    clustering: Clustering | None = None
+    levels: Levels | None = None
+    extras: dict[str, Array] = field(default_factory=dict)
     fold: Array | None = None
-    values: dict[str, Array] = field(default_factory=dict)
+    quantities: dict[UUID, Array] = field(default_factory=dict)
+    by_repeat: dict[UUID, Array] = field(default_factory=dict)
 
     @property
     def modifiers(self) -> Features:
@@ -48,7 +100,17 @@ class Sample(Record):
 
     @property
     def cluster(self) -> Array | None:
-        return None if self.clusters is None else self.clusters[:, 0]
+        """The way of clustering that folds keep whole."""
+        return None if self.clustering is None else self.clustering.codes[:, 0]
+
+    @property
+    def cluster_counts(self) -> tuple[int, ...]:
+        return () if self.clustering is None else tuple(map(len, self.clustering.labels))
+
+    @property
+    def unit(self) -> Array:
+        """A label that rows share if they are not independent: the cluster, or else the row's own."""
+        return self.position if self.cluster is None else self.cluster
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -56,11 +118,34 @@ class Sample(Record):
         return whole if len(whole) == len(self) else whole.iloc[self.position]
 
     @property
+    def index(self) -> pd.Index:
+        return self.source.frame.index[self.position]
+
+    def own_rows(self) -> Self:
+        """Without the rows from another frame."""
+        return self[self.position >= 0] if (self.position < 0).any() else self
+
+    @property
     def numbers(self) -> Array:
         return self.position if self.source.numbers is None else self.source.numbers[self.position]
 
-    def adding(self, **values: Array) -> Self:
-        return replace(self, values=self.values | values)
+    @property
+    def absorbed(self) -> bool:
+        """Whether there are fixed effects. They tie the rows together, so that parts cannot be worked on alone."""
+        return self.levels is not None and self.levels.fixed
+
+    def within(self, values: Array) -> Array:
+        """What any fixed effects leave of `values`, which has n entries, or a row of n for each variable."""
+        if self.levels is None or not self.levels.fixed:
+            return values
+        return LevelRegression(self.levels.codes, self.levels.count, self.weight).within(values)
+
+    def has(self, quantity: Quantity) -> bool:
+        return quantity.key in self.quantities
+
+    def carrying(self, quantity: Quantity, values: Array) -> Self:
+        return replace(self, quantities=self.quantities | {quantity.key: values})
 
     def problem(self, risk: Risk, x: Features | None = None, constants: int = 0) -> Problem:
+        """Minimize the risk over functions of `x`, which by default is the modifiers."""
         return Problem(self.modifiers if x is None else x, risk, self.cluster, constants)

@@ -74,7 +74,7 @@ def _information(fit: Estimation, sample: Sample) -> Array:
     if not fit.loss.assignment:
         curvature = fit.loss.risk(sample).curvature(fit.predictor(sample.modifiers))
         return curvature[:, 0] / (2 * sample.weight)
-    propensity = np.clip(sample.values["propensity"], 0, 1)
+    propensity = np.clip(fit.loss.assignment.nuisance(sample), 0, 1)
     control = propensity[:, :1]
     treated = propensity[:, 1:]
     return (treated * control / np.maximum(treated + control, 1e-12)).min(1)

@@ -7,53 +7,61 @@ from scipy import special
 from orthostat.core.risk import LOGISTIC
 from orthostat.core.rows import Array, subsample
 from orthostat.data.sample import Sample
-from orthostat.diagnostics.learning import learned, residual, rows_of
-from orthostat.fitting.learners import Nuisance
+from orthostat.diagnostics.learning import learned, rows_of
 from orthostat.fitting.loss import Loss
+from orthostat.fitting.nuisance import Nuisance
 from orthostat.fitting.pipeline import Estimation
+from orthostat.inference.sandwich import TINY, covariance_of_sums, errors_of_sums
 from orthostat.numerics.levels import series
 from orthostat.numerics.newton import solve
 
+# Shifts, in standard deviations of a nuisance's residual: for the trace, and for a derivative.
 STEPS = 2.0 ** np.arange(-7, -0.9, 0.5)
+SMALL_STEP = 1e-2
 MOST_ROWS = 50_000
 
 
 def _moved(sample: Sample, nuisance: Nuisance, direction: Array) -> Sample:
     """Shift a nuisance by `direction` times its residual's standard deviation; probabilities move in log odds."""
-    values, spread = sample.values[nuisance.name], residual(nuisance, rows_of(nuisance, sample)).std() + 1e-300
-    if nuisance.shape is not LOGISTIC or not ((values > 0) & (values < 1)).all():
-        return sample.adding(
-            **{nuisance.name: values + spread * (direction - direction.mean(1, keepdims=True) * bool(nuisance.classes))}
-        )
-    scaled = values * np.exp(direction / max(spread, 0.05))
-    return sample.adding(
-        **{nuisance.name: scaled / (scaled.sum(1, keepdims=True) if nuisance.classes else scaled + 1 - values)}
-    )
+    values = nuisance(sample)
+    spread = nuisance.residual(rows_of(nuisance, sample)).std() + TINY
+    if nuisance.shape is LOGISTIC and ((values > 0) & (values < 1)).all():
+        scaled = values * np.exp(direction / max(spread, 0.05))
+        total = scaled.sum(1, keepdims=True) if nuisance.classes else scaled + 1 - values
+        return sample.carrying(nuisance, scaled / total)
+    if nuisance.classes:
+        direction = direction - direction.mean(1, keepdims=True)
+    return sample.carrying(nuisance, values + spread * direction)
 
 
 def _direction(sample: Sample, nuisance: Nuisance) -> Array:
     """Up for every arm but the baseline, along the dose where there is one, and otherwise just up."""
     if nuisance.points:
         return np.column_stack([x.standardized(x.width - 1) for x in nuisance.points(sample)])
-    direction = np.ones(sample.values[nuisance.name].shape)
-    direction[:, 0] = not (nuisance.arm or nuisance.classes)
-    return direction * np.tanh(sample.x.standardized(0))[:, None] if sample.absorbed and sample.x.width else direction
+    direction = np.ones(nuisance(sample).shape)
+    if nuisance.arm or nuisance.classes:
+        direction[:, 0] = 0
+    if sample.absorbed and sample.x.width:
+        # Fixed effects would take out a constant shift.
+        direction *= np.tanh(sample.x.standardized(0))[:, None]
+    return direction
 
 
 def _trace(loss: Loss, sample: Sample, t: Array, nuisances: list[Nuisance]) -> tuple[Array, Array]:
     """The Newton step in the fit's level that each shift calls for, and that step's sampling noise."""
     risk = loss.risk(sample)
-    gradient, curvature = risk.gradient(t), risk.curvature(t).sum(0)
-    changes, floors, directions = [], [], [_direction(sample, nuisance) for nuisance in nuisances]
+    gradient = risk.gradient(t)
+    curvature = risk.curvature(t).sum(0)
+    directions = [_direction(sample, nuisance) for nuisance in nuisances]
+    changes = []
+    floors = []
     for step in STEPS:
         moved = sample
         for nuisance, direction in zip(nuisances, directions):
             moved = _moved(moved, nuisance, step * direction)
         terms = (loss.risk(moved).gradient(t) - gradient) / curvature
-        centred = terms - terms.mean(0)
-        centred = centred if sample.cluster is None else pd.DataFrame(centred).groupby(sample.cluster).sum().to_numpy()
         changes.append(np.linalg.norm(terms.sum(0)))
-        floors.append(np.linalg.norm(centred))
+        floors.append(np.linalg.norm(errors_of_sums(sample, terms - terms.mean(0))))
     return np.array(changes), np.array(floors)
 
 
@@ -65,17 +73,41 @@ def trace(fit: Estimation) -> pd.DataFrame:
     whole = fit.scored.held if naive else fit.rows.held
     sample = whole if whole.absorbed else subsample(whole, MOST_ROWS)
     t = fit.predictor(sample.modifiers)
-    columns = dict(zip(("change", "floor"), _trace(fit.loss, sample, t, learned(fit))))
+    change, floor = _trace(fit.loss, sample, t, learned(fit))
+    table = pd.DataFrame({"change": change, "floor": floor}, pd.Index(STEPS, name="shift"))
     if naive:
-        shared = [n for n in naive.nuisances if n.name in fit.crossfit.models and not n.problem]
-        columns["naive"] = _trace(naive, sample, t, shared)[0]
-    return pd.DataFrame(columns, pd.Index(STEPS, name="shift"))
+        shared = [nuisance for nuisance in naive.nuisances if fit.crossfit.fitted(nuisance) and not nuisance.problem]
+        table["naive"] = _trace(naive, sample, t, shared)[0]
+    return table
 
 
 def slope(changes: pd.Series, floor: pd.Series | float = 0.0) -> float:
     """On a log scale, where the change stands clear of the noise."""
     clear = changes[(changes > 3 * floor) & (changes > 0)]
     return float(np.polyfit(np.log(clear.index), np.log(clear), 1)[0]) if len(clear) > 2 else np.nan
+
+
+def _mixed_derivatives(loss: Loss, sample: Sample, t: Array, nuisance: Nuisance) -> list[Array]:
+    """Of each of the gradient's outputs in each of the nuisance's, up to scale. Those that are zero are left out."""
+    width = nuisance(sample).shape[1]
+    moves = np.ones((1, width)) if nuisance.points else np.eye(width)[bool(nuisance.classes) :]
+    size = np.abs(loss.risk(sample).gradient(t)).mean()
+    derivatives = []
+    for move in moves:
+        up = loss.risk(_moved(sample, nuisance, SMALL_STEP * move[None])).gradient(t)
+        down = loss.risk(_moved(sample, nuisance, -SMALL_STEP * move[None])).gradient(t)
+        derivatives += [column for column in (up - down).T if np.abs(column).mean() > 1e-7 * size]
+    return derivatives
+
+
+def _predictability(sample: Sample, basis: Array, inverse_gram: Array, derivative: Array) -> tuple[float, float]:
+    """The share of its mean square that the basis predicts, beyond chance, and the p-value of predicting none."""
+    score = basis @ derivative
+    covariance = covariance_of_sums(sample, basis.T * derivative[:, None])
+    share = (score @ inverse_gram @ score - np.vdot(inverse_gram, covariance)) / (derivative @ derivative)
+    joint = special.chdtrc(len(basis), score @ solve(covariance, score))
+    mean_alone = special.chdtrc(1, score[0] ** 2 / covariance[0, 0])
+    return max(share, 0), min(1, 2 * joint, 2 * mean_alone)
 
 
 def by_nuisance(fit: Estimation) -> pd.DataFrame:
@@ -85,23 +117,12 @@ def by_nuisance(fit: Estimation) -> pd.DataFrame:
     square, above 5%, to be predictable.
     """
     sample = subsample(fit.rows.held, MOST_ROWS)
-    t, basis, rows = fit.predictor(sample.modifiers), series(sample.x, rich=True)[: max(len(sample) // 20, 1)], {}
-    inverse, size = solve(basis @ basis.T, np.eye(len(basis))), np.abs(fit.loss.risk(sample).gradient(t)).mean()
+    t = fit.predictor(sample.modifiers)
+    basis = series(sample.x, rich=True)[: max(len(sample) // 20, 1)]
+    inverse_gram = solve(basis @ basis.T, np.eye(len(basis)))
+    rows = {}
     for nuisance in learned(fit):
-        width, verdicts = sample.values[nuisance.name].shape[1], [(0.0, 1.0)]
-        for move in np.eye(width)[bool(nuisance.classes) :] if not nuisance.points else [np.ones(width)]:
-            up, down = (
-                fit.loss.risk(_moved(sample, nuisance, step * move[None])).gradient(t) for step in (1e-2, -1e-2)
-            )
-            for derivative in (up - down).T[np.abs(up - down).mean(0) > 1e-7 * size]:
-                score, terms = basis @ derivative, basis.T * derivative[:, None]
-                terms = (
-                    terms if sample.cluster is None else pd.DataFrame(terms).groupby(sample.cluster).sum().to_numpy()
-                )
-                meat = terms.T @ terms
-                share = (score @ inverse @ score - np.vdot(inverse, meat)) / (derivative @ derivative)
-                joint = special.chdtrc(len(basis), score @ solve(meat, score))
-                verdicts.append((max(share, 0), min(1, 2 * joint, 2 * special.chdtrc(1, score[0] ** 2 / meat[0, 0]))))
-        share, p_value = max(verdicts)
+        derivatives = _mixed_derivatives(fit.loss, sample, t, nuisance)
+        share, p_value = max([(0.0, 1.0), *(_predictability(sample, basis, inverse_gram, d) for d in derivatives)])
         rows[nuisance.name] = share, p_value, not (share > 0.05 and p_value < 0.001)
     return pd.DataFrame.from_dict(rows, "index", columns=["share", "p_value", "orthogonal"]).rename_axis("nuisance")

@@ -1,45 +1,56 @@
 """The terms of the papers' bounds, each with a number."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from orthostat.designs.regression.losses import Regression
-from orthostat.designs.regression.pnorm import Guarantee, guarantee
 from orthostat.diagnostics import complexity, learning, orthogonality
 from orthostat.errors import OrthostatError
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.overlap import overlap
+from orthostat.inference.overlap import default_population, overlap
 from orthostat.parallel import cores
+from orthostat.portable import Portable
 from orthostat.targets.complexity import Complexity
 
-MEASURED, BOUND = "measured", "bound, up to constants"
+T = TypeVar("T")
+MEASURED = "measured"
+BOUND = "bound, up to constants"
+# Below this slope, the fit is taken to move in proportion to the nuisances' errors.
+FIRST_ORDER = 1.3
+
+
+class Row(NamedTuple):
+    value: float
+    basis: str
+    meaning: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Rates:
+class Rates(Portable):
     """Is the estimate limited by sample size, by the nuisance models or by overlap?
 
     Nuisance error cannot be observed, so these are evidence and never proof. Each is worked out when first read.
-    `policy` holds the complexity and noise of a policy class, whose linear loss has the slow rate of Theorem 2.
     """
 
     fit: Estimation
-    policy: tuple[Complexity, float] | None = None
+    slow_rate: ClassVar[bool] = False
+    error_basis: ClassVar[str] = MEASURED
+    error_meaning: ClassVar[str] = "expected excess risk (Theorem 1)"
 
-    @cached_property
+    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        with cores(self.fit.settings.n_jobs):
+            return self.fit.once(key, compute)
+
+    @property
     def _errors(self) -> tuple[float, float]:
-        if self.policy:
-            return (self.policy[0].radius * self.policy[1],) * 2
-        with cores(self.fit.settings.n_jobs):
-            return complexity.errors(self.fit)
+        return self._once("errors", lambda: complexity.errors(self.fit))
 
-    @cached_property
+    @property
     def complexity(self) -> Complexity:
-        with cores(self.fit.settings.n_jobs):
-            return self.policy[0] if self.policy else complexity.complexity(self.fit)
+        return self._once("complexity", lambda: complexity.complexity(self.fit))
 
     @property
     def estimation_error(self) -> float:
@@ -67,7 +78,7 @@ class Rates:
     @property
     def oracle_exponent(self) -> float:
         """With known nuisances the excess risk would fall like n to minus this power."""
-        return min(0.5, 1 / max(self.p2, 1e-9)) if self.policy else 2 / (2 + self.p2)
+        return 2 / (2 + self.p2)
 
     @property
     def oracle_rate(self) -> float:
@@ -75,8 +86,8 @@ class Rates:
 
     @property
     def curves(self) -> list[learning.Curve]:
-        with cores(self.fit.settings.n_jobs):
-            return learning.curves(self.fit)
+        fit = self.fit
+        return self._once("curves", lambda: [learning.learning_curve(fit, n) for n in learning.learned(fit)])
 
     @property
     def nuisances(self) -> pd.DataFrame:
@@ -96,15 +107,16 @@ class Rates:
     @property
     def p1_limits(self) -> dict[str, float]:
         """The oracle rate is within reach for p1 below these."""
-        if self.policy:
-            return {"Theorem 7": max(2, 2 * self.p2 - 2)}
         return {"Theorem 5": 2 * self.p2 + 2, "Theorem 6": max(2 * self.p2 + 2, 4 * self.p2 - 2)}
 
-    @cached_property
+    @property
     def trace(self) -> pd.DataFrame:
         """How the fit changes as the nuisances are shifted, beside the loss without its correction."""
-        with cores(self.fit.settings.n_jobs):
-            return orthogonality.trace(self.fit)
+        return self._once("trace", lambda: orthogonality.trace(self.fit))
+
+    def orthogonality(self) -> pd.DataFrame:
+        """The table of `check_orthogonality`."""
+        return self._once("orthogonality", lambda: orthogonality.by_nuisance(self.fit)).copy()
 
     @property
     def orthogonality_slope(self) -> float:
@@ -115,104 +127,84 @@ class Rates:
     def naive_slope(self) -> float:
         return orthogonality.slope(self.trace["naive"]) if "naive" in self.trace else np.nan
 
+    def _largest_error(self, *roles: str) -> float:
+        return np.max([curve.error for curve in self.curves if curve.role in roles], initial=0)
+
     @property
     def remainder(self) -> float:
         """The bias that the nuisances' errors could add, in the units of `rmse`."""
-        errors = [curve.error for curve in self.curves]
-        if not errors:
+        if not self.curves:
             return 0.0
-        shift, change = self.trace.index[-3], self.trace["change"].iloc[-3]
-        if self.orthogonality_slope < 1.3:
-            return float(change * np.max(errors) / shift)
-        by_role = [[curve.error for curve in self.curves if curve.role == role] for role in ("outcome", "treatment")]
-        outcome, treatment = (np.max(errors, initial=0) for errors in by_role)
-        product = (
-            outcome * treatment
-            if self.fit.loss.doubly_robust
-            else np.max(errors) * (treatment if self.fit.loss.averages.populations else np.max(errors))
-        )
+        shift = self.trace.index[-3]
+        change = self.trace["change"].iloc[-3]
+        largest = self._largest_error("outcome", "treatment")
+        if self.orthogonality_slope < FIRST_ORDER:
+            return float(change / shift * largest)
+        if self.fit.loss.doubly_robust:
+            product = self._largest_error("outcome") * self._largest_error("treatment")
+        elif self.fit.loss.averages.populations:
+            product = largest * self._largest_error("treatment")
+        else:
+            product = largest**2
         return float(change / shift**2 * product)
 
-    @cached_property
+    @property
     def coverage_constant(self) -> float:
         """The least variance of treatment in any linear direction of the target: 0.25 in a 50/50 trial."""
-        return complexity.coverage_constant(self.fit)
+        return self._once("coverage constant", lambda: complexity.coverage_constant(self.fit))
 
     @property
     def overlap(self) -> float:
         """Eta: the smallest estimated propensity."""
-        return float(max(self.fit.rows.held.values["propensity"].min(), 0)) if self.fit.loss.assignment else np.nan
+        assignment = self.fit.loss.assignment
+        return float(max(assignment.nuisance(self.fit.rows.held).min(), 0)) if assignment else np.nan
 
     @property
     def effective_sample_size(self) -> float:
         """Kish's, after weighting, added over the arms that are reweighted."""
-        found, weight = overlap(self.fit), self.fit.rows.held.weight
-        if not found:
-            return float(self.fit.rows.size * weight.mean() ** 2 / np.mean(weight**2))
-        sizes = found.effective[(self.fit.loss.averages.populations or ["all"])[0]]
-        return float(sizes[list(found.assignment.needs or range(len(sizes)))].sum())
+        if found := overlap(self.fit):
+            return float(found.support(default_population(self.fit)).effective[found.assignment.needed].sum())
+        weight = self.fit.rows.held.weight
+        return float(self.fit.rows.size * weight.mean() ** 2 / np.mean(weight**2))
 
     def rows_needed(self, rmse: float) -> float:
         """Rows at which the error would fall to `rmse`, if it follows the oracle rate."""
         if not rmse > 0:
             raise OrthostatError(f"rmse={rmse!r} must be positive.")
-        return float(
-            np.ceil(self.fit.dataset.nobs * (self.rmse / rmse) ** ((1 if self.policy else 2) / self.oracle_exponent))
-        )
+        # The excess risk is the error itself under the slow rate, and otherwise its square.
+        risk_ratio = (self.rmse / rmse) ** (1 if self.slow_rate else 2)
+        return float(np.ceil(self.fit.dataset.nobs * risk_ratio ** (1 / self.oracle_exponent)))
 
-    def guarantee(self, delta: float = 0.05) -> Guarantee:
-        """For a linear p-norm regression, the theorem that covers it, its condition on n, and its bound."""
-        if not self.has_guarantee:
-            raise OrthostatError("The p-norm theorems cover `regress` with a linear target and no correction.")
-        return self.fit.once(("guarantee", delta), lambda: guarantee(self.fit, self.estimation_error, delta))
-
-    @property
-    def has_guarantee(self) -> bool:
-        return type(self.fit.loss) is Regression and self.fit.target.unpenalized and self.fit.target.varies
-
-    def table(self) -> pd.DataFrame:
-        """Each quantity, and whether it is measured or a bound up to constants."""
-        own = BOUND if self.policy else MEASURED
+    def _rows(self) -> dict[str, Row]:
+        size = self.complexity
+        to_halve = self.rows_needed(self.rmse / 2) if self.rmse > 0 else np.nan
         rows = {
-            "estimation_error": (
-                self.estimation_error,
-                own,
-                "regret within the class (Theorems 2, 4)" if self.policy else "expected excess risk (Theorem 1)",
-            ),
-            "rmse": (self.rmse, own, "the same, in the target's units"),
-            "effective_dimension": (self.effective_dimension, own, "parameters in use"),
-            "complexity": (
-                self.complexity.capacity / self.fit.dataset.nobs,
-                BOUND,
-                f"{self.complexity.formula}, over n",
-            ),
-            "critical_radius": (self.critical_radius, BOUND, "in units of the noise"),
-            "p2": (self.p2, own, "entropy exponent of the target class; 0 is parametric"),
-            "oracle_rate": (self.oracle_rate, BOUND, f"n^-{self.oracle_exponent:.2f}"),
-            "rows_to_halve_error": (
-                self.rows_needed(self.rmse / 2) if self.rmse > 0 else np.nan,
-                BOUND,
-                "at the oracle rate",
-            ),
+            "estimation_error": Row(self.estimation_error, self.error_basis, self.error_meaning),
+            "rmse": Row(self.rmse, self.error_basis, "the same, in the target's units"),
+            "effective_dimension": Row(self.effective_dimension, self.error_basis, "parameters in use"),
+            "complexity": Row(size.capacity / self.fit.dataset.nobs, BOUND, f"{size.formula}, over n"),
+            "critical_radius": Row(self.critical_radius, BOUND, "in units of the noise"),
+            "p2": Row(self.p2, self.error_basis, "entropy exponent of the target class; 0 is parametric"),
+            "oracle_rate": Row(self.oracle_rate, BOUND, f"n^-{self.oracle_exponent:.2f}"),
+            "rows_to_halve_error": Row(to_halve, BOUND, "at the oracle rate"),
         }
         if self.curves:
             limits = ", ".join(f"{limit:.2g} ({name})" for name, limit in self.p1_limits.items())
-            rows["p1"] = (self.p1, MEASURED, f"entropy exponent of the slowest nuisance; wanted below {limits}")
-            rows["remainder"] = (self.remainder, BOUND, "bias from nuisance errors, in the units of rmse")
-            rows["orthogonality_slope"] = (self.orthogonality_slope, MEASURED, "2 if orthogonal, 1 if not")
+            rows["p1"] = Row(self.p1, MEASURED, f"entropy exponent of the slowest nuisance; wanted below {limits}")
+            rows["remainder"] = Row(self.remainder, BOUND, "bias from nuisance errors, in the units of rmse")
+            rows["orthogonality_slope"] = Row(self.orthogonality_slope, MEASURED, "2 if orthogonal, 1 if not")
         if "naive" in self.trace:
-            rows["naive_slope"] = (self.naive_slope, MEASURED, "the same without the loss's correction")
-        if not isinstance(self.fit.loss, Regression):
-            rows["coverage_constant"] = (self.coverage_constant, MEASURED, "least information in any linear direction")
+            rows["naive_slope"] = Row(self.naive_slope, MEASURED, "the same without the loss's correction")
+        rows["coverage_constant"] = Row(self.coverage_constant, MEASURED, "least information in any linear direction")
         if self.fit.loss.assignment:
-            rows["overlap"] = (self.overlap, MEASURED, "smallest propensity")
-        rows["effective_sample_size"] = (self.effective_sample_size, MEASURED, "after weighting")
-        if self.has_guarantee:
-            found = self.guarantee()
-            rows["sigma_p_squared"] = (found.sigma_squared, MEASURED, "kurtosis constant of the weighted design")
-            rows["rows_required"] = (found.rows_required, BOUND, f"for Theorem {found.theorem} of the p-norm paper")
-            rows["excess_risk_bound"] = (found.bound, BOUND, found.message)
-        return pd.DataFrame.from_dict(rows, "index", columns=["value", "basis", "meaning"]).rename_axis("quantity")
+            rows["overlap"] = Row(self.overlap, MEASURED, "smallest propensity")
+        rows["effective_sample_size"] = Row(self.effective_sample_size, MEASURED, "after weighting")
+        return rows
+
+    def table(self) -> pd.DataFrame:
+        """Each quantity, and whether it is measured or a bound up to constants."""
+        rows = self._rows()
+        return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="quantity"))
 
     def __repr__(self) -> str:
         return self.table().to_string(float_format="{:.4g}".format)

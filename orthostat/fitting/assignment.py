@@ -1,77 +1,136 @@
 """Who got which arm, how likely that was, and the doubly robust scores that follow."""
 
 from dataclasses import dataclass
-from operator import attrgetter
+from typing import Self
 
 import numpy as np
 
-from orthostat.core.risk import LOGISTIC, SQUARE
+from orthostat.core.risk import LOGISTIC, Shape
 from orthostat.core.rows import Array
+from orthostat.data.dataset import Dataset
+from orthostat.data.known import known_propensity
 from orthostat.data.sample import Sample
-from orthostat.fitting.learners import Getter, Nuisance
+from orthostat.data.treatment import Treatment
 from orthostat.fitting.loss import Scores
+from orthostat.fitting.nuisance import TREATMENT, Getter, Nuisance
+from orthostat.fitting.population import Population
 
-POPULATIONS = ("all", "treated", "untreated", "overlap")
 # An estimated propensity is not let below this multiple of its arm's share.
 FLOOR = 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """`needs` lists the arms whose propensity is inverted; by default, all. If `direct`, the weights come
-    from a learned representer and not from the propensity."""
+    """Rows in arms, the first of which is the baseline.
+
+    Attributes:
+        labels: Each arm's name.
+        shares: Each arm's weighted share of the rows.
+        nuisance: The propensities, n by arms.
+        needs: The arms whose propensity is inverted; by default, all.
+        representer: Each arm's weight, n by arms, where it is learned directly and not as an inverse propensity.
+    """
 
     labels: list[str]
     shares: Array
-    known: bool = False
-    arm: Getter = attrgetter("t")
+    nuisance: Nuisance
     needs: tuple[int, ...] | None = None
-    direct: bool = False
+    representer: Nuisance | None = None
+
+    @classmethod
+    def of(cls, labels: list[str], shares: Array, arm: Getter, known: Getter | None = None) -> Self:
+        return cls(labels, shares, Nuisance("propensity", "treatment", arm, LOGISTIC, classes=len(shares), known=known))
+
+    @classmethod
+    def of_variable(cls, dataset: Dataset, variable: Treatment, shares: Array, arm: Getter) -> Self:
+        """For the variable that was assigned, and that any known propensities are therefore about."""
+        assert variable.arms is not None
+        labels = [f"{variable.name} = {label}" for label in variable.arms]
+        return cls.of(labels, shares, arm, known_propensity(dataset, variable, arm))
+
+    @classmethod
+    def of_treatment(cls, dataset: Dataset) -> Self:
+        return cls.of_variable(dataset, dataset.treatment, dataset.shares, TREATMENT)
+
+    @classmethod
+    def of_outcomes(cls, labels: list[str], sample: Sample) -> Self:
+        """Rows with an outcome are the baseline, and stand in for those without."""
+        shares = np.bincount(_unobserved(sample), sample.weight, 2) / sample.weight.sum()
+        return cls(labels, shares, cls.of(labels, shares, _unobserved).nuisance, needs=(0,))
 
     @property
-    def nuisance(self) -> Nuisance:
-        return Nuisance("propensity", "treatment", self.arm, LOGISTIC, classes=len(self.shares))
+    def arm(self) -> Getter:
+        return self.nuisance.response
 
-    def regression(self, name: str, learner: str, response: Getter, binary: bool) -> Nuisance:
-        return Nuisance(name, learner, response, LOGISTIC if binary else SQUARE, arm=self.arm, arms=len(self.shares))
+    @property
+    def known(self) -> bool:
+        return self.nuisance.known is not None
+
+    @property
+    def needed(self) -> list[int]:
+        return list(self.needs or range(len(self.shares)))
 
     @property
     def floor(self) -> Array:
         return FLOOR * self.shares * (not self.known)
 
-    def _raw(self, sample: Sample) -> Array:
-        if self.direct:
-            return 1 / np.maximum(sample.values["representer"], 1)
-        return np.clip(sample.values["propensity"], 0, 1)
+    def regression(self, name: str, learner: str, response: Getter, shape: Shape) -> Nuisance:
+        """The mean of `response` under each arm, n by arms."""
+        return Nuisance(name, learner, response, shape, arm=self.arm, arms=len(self.shares))
+
+    def _unclipped(self, sample: Sample) -> Array:
+        if self.representer:
+            return 1 / np.maximum(self.representer(sample), 1)
+        return np.clip(self.nuisance(sample), 0, 1)
 
     def propensity(self, sample: Sample) -> Array:
-        """Safe to divide by."""
-        return np.maximum(self._raw(sample), self.floor)
+        """n by arms, and safe to divide by."""
+        return np.maximum(self._unclipped(sample), self.floor)
 
-    def ratio(self, sample: Sample, population: str) -> Array:
-        """For each arm, the weight that makes its rows stand for the population."""
-        raw = self._raw(sample)
-        density = {"all": 1.0, "treated": 1 - raw[:, :1], "untreated": raw[:, :1]}[population]
-        return density / self.propensity(sample)
+    def ratio(self, sample: Sample, population: Population) -> Array:
+        """For each arm, the weight that makes its rows stand for the population: n by arms."""
+        return population.chance(self._unclipped(sample)) / self.propensity(sample)
 
-    def scores(self, sample: Sample, y: Array, means: Array, population: str) -> Scores:
+    def scores(self, sample: Sample, y: Array, means: Array, population: Population) -> Scores:
+        """member * (f_a - f_0) + (1{T = a} h / e_a - 1{T = 0} h / e_0) (y - f_T), for each arm a but the baseline.
+
+        f is `means`, n by arms, e is the propensity, and h is the chance of being a member of the population.
+        """
         arm = self.arm(sample)
-        treated, control = np.equal.outer(arm, np.arange(1, len(self.shares))) * 1.0, (arm == 0)[:, None] * 1.0
+        treated = np.equal.outer(arm, np.arange(1, len(self.shares))) * 1.0
+        control = (arm == 0)[:, None] * 1.0
         residual = (y - means[np.arange(len(y)), arm])[:, None]
-        effect, raw = means[:, 1:] - means[:, :1], self._raw(sample)
-        if population == "overlap":
-            share = raw[:, 1:] / np.maximum(raw[:, 1:] + raw[:, :1], 1e-12)
-            surprise = treated - (treated + control) * share
-            square = surprise**2
-            return Scores(
-                square * effect + surprise * residual, square, surprise, square, residual + surprise * effect, surprise
-            )
-        safe = self.propensity(sample)
-        if population == "all":
-            members, up, down = np.ones_like(treated), 1 / safe[:, 1:], 1 / safe[:, :1]
-        elif population == "treated":
-            members, up, down = treated, np.ones_like(treated), raw[:, 1:] / safe[:, :1]
+        effect = means[:, 1:] - means[:, :1]
+        unclipped = self._unclipped(sample)
+        if population.tilted:
+            return _tilted_scores(treated, control, unclipped, effect, residual)
+
+        propensity = self.propensity(sample)
+        if population.treated and population.untreated:
+            member = np.ones_like(treated)
+            treated_weight = 1 / propensity[:, 1:]
+            control_weight = 1 / propensity[:, :1]
+        elif population.treated:
+            member = treated
+            treated_weight = np.ones_like(treated)
+            control_weight = unclipped[:, 1:] / propensity[:, :1]
         else:
-            members, up, down = control + 0 * treated, raw[:, :1] / safe[:, 1:], np.ones_like(control)
-        riesz = treated * up - control * down
-        return Scores(members * effect + riesz * residual, members, riesz, members * (up + down), residual)
+            member = control * np.ones_like(treated)
+            treated_weight = unclipped[:, :1] / propensity[:, 1:]
+            control_weight = np.ones_like(control)
+        riesz = treated * treated_weight - control * control_weight
+        riesz_moment = member * (treated_weight + control_weight)
+        return Scores(member * effect + riesz * residual, member, riesz, riesz_moment, residual)
+
+
+def _unobserved(sample: Sample) -> Array:
+    return 1 - sample.observed
+
+
+def _tilted_scores(treated: Array, control: Array, propensity: Array, effect: Array, residual: Array) -> Scores:
+    """Regress the outcome's residual on the treatment's, among the rows of each arm and of the baseline."""
+    share = propensity[:, 1:] / np.maximum(propensity[:, 1:] + propensity[:, :1], 1e-12)
+    surprise = treated - (treated + control) * share
+    square = surprise**2
+    numerator = square * effect + surprise * residual
+    return Scores(numerator, square, surprise, square, residual + surprise * effect, lever=surprise)

@@ -2,26 +2,30 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from orthostat.core.features import Problem
 from orthostat.core.risk import Risk
 from orthostat.core.rows import Array, Record, Rows
-from orthostat.data.sample import Sample
-from orthostat.errors import OrthostatError
+from orthostat.data.sample import Quantity, Sample
+from orthostat.errors import OrthostatError, require_choice
 from orthostat.fitting.crossfit import CrossFitter
-from orthostat.fitting.learners import Nuisance
+from orthostat.fitting.nuisance import Nuisance
+from orthostat.fitting.population import Population
 
 if TYPE_CHECKING:
     from orthostat.fitting.assignment import Assignment
 
+UNCONFOUNDED = "treatment is as good as random given the covariates, and none of them is affected by it"
+
 
 @dataclass(frozen=True, eq=False)
 class Scores(Record):
-    """Orthogonal scores, a column per contrast. In any group the effect is sum(numerator) / sum(denominator).
+    """Orthogonal scores, n by contrasts. In any group the effect is sum(numerator) / sum(denominator).
 
     Attributes:
         riesz: The weight on the outcome's residual in the numerator.
@@ -38,38 +42,55 @@ class Scores(Record):
     lever: Array | float = 0.0
     exposure: Callable[[Array], Array] | None = None
 
+    @classmethod
+    def of_residuals(cls, outcome: Array, treatment: Array) -> Self:
+        """For the regression of the outcome's residual on the treatment's, each n by 1."""
+        return cls(treatment * outcome, treatment**2, treatment, treatment**2, outcome, lever=treatment)
+
     def exposed(self, basis: Array, contrast: int) -> Array:
+        """How far each row's numerator moves with the coefficient of each function in `basis`: functions by n."""
         return self.exposure(basis) if self.exposure else basis * self.denominator[:, contrast]
 
 
 class Loss(ABC):
-    """A loss with nuisances.
+    """A loss with nuisances. It asks for them, and turns their predictions into a risk. It does not optimize.
 
     Attributes:
         title: Its name in a sentence.
         estimand: What its minimizer is, in words.
         assumption: What must hold for that reading, and cannot be checked.
+        nuisances: The regressions that the user's learners answer.
         populations: The averages that its scores give. The first is the default.
         outputs: Names for the target's outputs, if they are not the treatment's contrasts.
         stages: Nuisances that need earlier ones come in later stages. Sample splitting gives each its own rows.
+        constants: How many of the last outputs do not vary with the modifiers.
+        doubly_robust: Whether only the product of the two nuisances' errors enters.
+        orthogonal: Whether it has its correction. If not, `averages` is a loss that does.
         weighs: Whether rows count unequally even without sampling weights.
+        endogenous: Whether the treatment may be confounded even given the covariates.
         assignment: The arms and their propensities, where overlap is at stake.
+        mean_treatment: E[T | x], where the treatment's variation about it is at stake instead.
+        precision_weights: Where `prepare` leaves the weights that `precision` gives.
     """
 
     title: str
     estimand: str
     assumption: str = ""
-    populations: Sequence[str] = ()
+    nuisances: Sequence[Nuisance] = ()
+    populations: Sequence[Population] = ()
     outputs: Sequence[str] = ()
     stages = 1
     constants = 0
     doubly_robust = False
     orthogonal = True
     weighs = False
+    endogenous = False
     assignment: "Assignment | None" = None
-    nuisances: Sequence[Nuisance] = ()
+    mean_treatment: Nuisance | None = None
+    precision_weights: Quantity | None = None
 
     def prepare(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
+        """The rows, carrying all that `risk` and `scores` read."""
         return crossfit(rows, *self.nuisances)
 
     @abstractmethod
@@ -81,6 +102,17 @@ class Loss(ABC):
     def baseline(self, sample: Sample) -> Array | None:
         """The outcome with the treatment's part taken out. Effects often grow with it, or share its predictors."""
         return None
+
+    def scores(self, sample: Sample, population: Population) -> Scores:
+        raise OrthostatError(f"The {self.title} loss gives no average effects. Use `tidy()` or `predict()`.")
+
+    def population(self, name: str | None) -> Population:
+        """The population of that name, or else the default."""
+        if name is None:
+            return self.populations[0]
+        by_name = {population.name: population for population in self.populations}
+        require_choice("population", name, by_name)
+        return by_name[name]
 
     @property
     def averages(self) -> "Loss":
@@ -97,8 +129,9 @@ class Loss(ABC):
         """The size of one unit of the risk, where it was rescaled."""
         return 1.0
 
-    def scores(self, sample: Sample, population: str) -> Scores:
-        raise OrthostatError(f"The {self.title} loss gives no average effects. Use `tidy()` or `predict()`.")
+    @property
+    def propensity_known(self) -> bool:
+        return any(nuisance.known for nuisance in self.nuisances)
 
     def noise_weight(self, sample: Sample) -> Array | None:
         """The weight of each row's noise in the gradient, where the loss's curvature does not tell it."""
@@ -106,4 +139,12 @@ class Loss(ABC):
 
     def precision(self, sample: Sample) -> Array:
         """Weights, which depend on the modifiers alone, that favour the rows with less noisy scores."""
-        return sample.values.get("precision", np.ones((len(sample), 1)))
+        if self.precision_weights and sample.has(self.precision_weights):
+            return self.precision_weights(sample)
+        return np.ones((len(sample), 1))
+
+    def variant(self, **changes: Any) -> Self:
+        """A copy with some attributes changed. It shares the nuisances, so none is fitted again."""
+        other = copy(self)
+        vars(other).update(changes)
+        return other

@@ -1,6 +1,6 @@
-"""The one pipeline: design, cross-fitted nuisances, risk, target."""
+"""The one pipeline: dataset, cross-fitted nuisances, risk, target."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -11,37 +11,17 @@ from orthostat.core.features import Problem
 from orthostat.core.rows import Array, Rows
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Sample
-from orthostat.errors import OrthostatError, require_choice, require_count
-from orthostat.fitting.crossfit import SCHEMES, CrossFitter, assign_folds, fold_of
+from orthostat.errors import OrthostatError
+from orthostat.fitting.crossfit import CrossFitter
+from orthostat.fitting.folds import assign_folds, fold_of
 from orthostat.fitting.learners import choose_learners
 from orthostat.fitting.loss import Loss
-from orthostat.fitting.support import require_learnable_levels
+from orthostat.fitting.support import require_learnable_levels, require_variation
+from orthostat.options import Settings
 from orthostat.targets import Target
-from orthostat.targets.base import Blend, Columns, Expansion, Predictor, parts
+from orthostat.targets.base import Blend, Columns, Predictor, parts
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The keywords that every entry point shares."""
-
-    learner: Any = "auto"
-    folds: Any = None
-    repeats: int = 1
-    scheme: str = "dml2"
-    seed: int = 0
-    n_jobs: int | None = None
-    progress: bool | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("scheme", self.scheme, SCHEMES)
-        require_count("repeats", self.repeats, 1)
-        require_count("seed", self.seed, 0)
-        if self.n_jobs is not None and not (isinstance(self.n_jobs, int) and self.n_jobs):
-            raise OrthostatError(f"n_jobs={self.n_jobs!r} must be a number of cores, or -1 or None for all.")
-        if self.scheme != "dml2" and self.repeats > 1:
-            raise OrthostatError(f'`repeats` works with scheme="dml2", not with {self.scheme!r}.')
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +34,7 @@ class Estimation:
     settings: Settings
     crossfit: CrossFitter
     prepared: Rows[Sample]
-    _memory: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    _memory: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._memory:
@@ -65,6 +45,18 @@ class Estimation:
     def seed(self) -> int:
         return self.settings.seed
 
+    @property
+    def contrasts(self) -> list[str]:
+        """A name for each of the target's outputs."""
+        if self.loss.outputs:
+            return list(self.loss.outputs)
+        treatment = self.dataset.encoder.treatment
+        return treatment.contrasts if treatment else [self.dataset.roles.outcome.label]
+
+    @property
+    def cross_fitted(self) -> bool:
+        return self.crossfit.folds > 1 and bool(self.crossfit.models)
+
     @cached_property
     def rows(self) -> Rows[Sample]:
         return self.crossfit.evaluated(self.prepared)
@@ -74,51 +66,63 @@ class Estimation:
         return self.rows.map(self.loss.problem)
 
     @cached_property
+    def _prepared_for_averages(self) -> Rows[Sample]:
+        if self.loss.averages is self.loss:
+            return self.prepared
+        return self.loss.averages.prepare(self.prepared, self.crossfit)
+
+    @cached_property
     def scored(self) -> Rows[Sample]:
         """The rows, with any further nuisances that averages need."""
-        if self.loss.averages is self.loss:
-            return self.rows
-        return self.crossfit.evaluated(self.loss.averages.prepare(self.prepared, self.crossfit))
+        return self.crossfit.evaluated(self._prepared_for_averages)
 
     @cached_property
     def predictor(self) -> Predictor:
-        if self.settings.scheme != "dml1":
-            return self.target.fit(self.problems, self.seed)
-        folds = [self.rows.where(lambda s, k=k: fold_of(s) == k) for k in range(self.crossfit.folds)]  # type: ignore[misc]
-        fits = [parts(self.target.fit(fold.map(self.loss.problem), self.seed)) for fold in folds]
-        pooled = parts(self.target.fit(self.problems, self.seed)) if self.target.parametric else [None] * len(fits[0])
-        shares = np.array([fold.sum(lambda sample: sample.weight.sum()) for fold in folds])
-        averages = [_average(members, shares / shares.sum(), whole) for whole, *members in zip(pooled, *fits)]
-        return averages[0] if len(averages) == 1 else Columns(averages)
+        if self.settings.scheme == "dml1":
+            return self._mean_of_folds()
+        return self.target.fit(self.problems, self.seed)
+
+    def _fold(self, fold: int) -> Rows[Sample]:
+        return self.rows.where(lambda sample: fold_of(sample) == fold)
+
+    def _mean_of_folds(self) -> Predictor:
+        folds = [self._fold(fold) for fold in range(self.crossfit.folds)]
+        weights = np.array([fold.sum(lambda sample: sample.weight.sum()) for fold in folds])
+        shares = weights / weights.sum()
+        by_part = list(zip(*(parts(self.target.fit(fold.map(self.loss.problem), self.seed)) for fold in folds)))
+        note = f"the mean of {len(folds)} folds' fits"
+        if self.target.parametric:
+            pooled = parts(self.target.fit(self.problems, self.seed))
+            means = [_mean_coefficients(whole, fits, shares, note) for whole, fits in zip(pooled, by_part)]
+        else:
+            means = [Blend(fits, list(shares), note=note) for fits in by_part]
+        return means[0] if len(means) == 1 else Columns(means)
 
     @cached_property
     def corrected(self) -> "Estimation":
         """The same fit under an orthogonal loss."""
         if self.loss.orthogonal:
             return self
-        return replace(
-            self, loss=self.loss.averages, prepared=self.loss.averages.prepare(self.prepared, self.crossfit), _memory={}
-        )
+        return replace(self, loss=self.loss.averages, prepared=self._prepared_for_averages)
 
     def require_memory(self, method: str) -> None:
         if self.rows.partitioned:
             raise OrthostatError(f"`{method}` is not available for a Dask DataFrame. Fit a sample in memory to use it.")
 
 
-def _average(members: list[Any], shares: Array, pooled: Predictor | None) -> Predictor:
-    """A mean of coefficients responds to noise as the pooled fit does."""
-    note = f"the mean of {len(members)} folds' fits"
-    if isinstance(pooled, Expansion):
-        return replace(pooled, coef=shares @ [member.coef for member in members], note=note)
-    return Blend(members, list(shares), note=note)
+def _mean_coefficients(pooled: Any, fits: Sequence[Any], shares: Array, note: str) -> Predictor:
+    """The mean responds to noise as the pooled fit does, so it takes that fit's place."""
+    return replace(pooled, coef=shares @ [fit.coef for fit in fits], note=note)
 
 
-def run(dataset: Dataset, loss: Loss, target: Target, settings: Settings) -> Estimation:
-    """Check what can be checked before any fitting, and cross-fit the loss's nuisances."""
-    weighted = bool(dataset.roles.weights)
-    learners = choose_learners(settings.learner, weighted)
-    if weighted or loss.weighs:
+def _require_suitable(dataset: Dataset, loss: Loss, target: Target, learners: dict[str, Target]) -> None:
+    if dataset.roles.weights or loss.weighs:
         target.require_weights()
+    if dataset.roles.propensity is not None and not loss.propensity_known:
+        raise OrthostatError(
+            "`propensity` needs a treatment with arms, or else one binary instrument for a binary treatment, "
+            "and cannot be combined with `absorb`."
+        )
     for nuisance in loss.nuisances:
         learner = learners[nuisance.learner]
         if not learner.fits_means and nuisance.shape.quadratic:
@@ -126,19 +130,20 @@ def run(dataset: Dataset, loss: Loss, target: Target, settings: Settings) -> Est
                 f"{learner.name} is a classifier, but the {nuisance.learner} model here is not of a 0/1 variable. "
                 'Give each role its own learner: learner={"outcome": ..., "treatment": ...}.'
             )
-    settings = settings if loss.nuisances or settings.scheme != "split" else replace(settings, scheme="dml2")
+
+
+def run(dataset: Dataset, loss: Loss, target: Target, settings: Settings) -> Estimation:
+    """Check what can be checked before any fitting, and cross-fit the loss's nuisances."""
+    learners = choose_learners(settings.learner, weighted=bool(dataset.roles.weights))
+    _require_suitable(dataset, loss, target, learners)
+    if settings.scheme == "split" and not loss.nuisances:
+        settings = replace(settings, scheme="dml2")
     splits = loss.stages + 1 if settings.scheme == "split" else 0
     rows, folds = assign_folds(dataset, settings.folds, settings.repeats, splits, settings.seed)
-    require_learnable_levels(dataset, rows.held)
-    crossfit = CrossFitter(
-        learners | {"target": target}, folds, settings.repeats, settings.scheme, settings.seed, settings.progress
-    )
+    require_learnable_levels(dataset, loss, rows.held)
+
+    learners["target"] = target
+    crossfit = CrossFitter(learners, folds, settings.repeats, settings.scheme, settings.seed, settings.progress)
     rows = loss.prepare(rows, crossfit)
-    dose = rows.held.t
-    if (expected := rows.held.values.get("mean treatment")) is not None and np.var(
-        dose - expected[:, 0]
-    ) < 1e-5 * dose.var():
-        raise OrthostatError(
-            "The covariates determine the treatment, so its effect cannot be told from theirs. Remove those that do."
-        )
+    require_variation(loss, rows.held)
     return Estimation(dataset, loss, target, settings, crossfit, rows)

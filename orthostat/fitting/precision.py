@@ -4,34 +4,43 @@ import numpy as np
 
 from orthostat.core.risk import GAMMA
 from orthostat.core.rows import Array, Rows
-from orthostat.data.sample import Sample
+from orthostat.data.sample import Quantity, Sample
 from orthostat.fitting.assignment import Assignment
 from orthostat.fitting.crossfit import CrossFitter
-from orthostat.fitting.learners import MODIFIERS, Getter, Nuisance
+from orthostat.fitting.nuisance import MODIFIERS, Getter, Nuisance
 
 
 def add_precision(
-    rows: Rows[Sample], crossfit: CrossFitter, assignment: Assignment, residual: Getter | None
+    rows: Rows[Sample], crossfit: CrossFitter, weights: Quantity, assignment: Assignment, residual: Getter | None
 ) -> Rows[Sample]:
-    """Estimate the score's variance given the modifiers: from the propensities, and from the size of `residual`."""
+    """The rows, carrying as `weights` 1 / (E[1 / e_a + 1 / e_0 | modifiers] E[|residual| | modifiers]^2).
+
+    That is about the inverse of the score's variance. It is n by contrasts, and scaled to a mean of 1.
+    """
     held = rows.held
     if not held.modifier_count:
         return rows
 
-    def inflation(sample: Sample) -> Array:
+    def own_inflation(sample: Sample) -> Array:
         inverse = 1 / assignment.propensity(sample)
         return inverse[:, 1:] + inverse[:, :1]
 
-    controlled = held.x.width > held.modifier_count or held.levels is not None or assignment.known
-    helpers = [Nuisance("inflation", "sieve", inflation, GAMMA, MODIFIERS)] if controlled else []
+    helpers = []
+    inflation: Getter = own_inflation
+    if held.x.width > held.modifier_count or held.levels is not None or assignment.known:
+        # The propensity depends on more than the modifiers, and the weights must not.
+        helpers.append(inflation := Nuisance("inflation", "sieve", own_inflation, GAMMA, MODIFIERS))
+
+    noise = None
     if residual and (typical := np.abs(residual(held)).mean()):
         # Sizes are steadier than squares under heavy tails, and the constant keeps any one weight moderate.
-        helpers += [Nuisance("noise", "additive", lambda s: np.abs(residual(s)) / typical + 0.2, GAMMA, MODIFIERS)]
+        noise = Nuisance("noise", "additive", lambda sample: np.abs(residual(sample)) / typical + 0.2, GAMMA, MODIFIERS)
+        helpers.append(noise)
     rows = crossfit(rows, *helpers)
 
     def precision(sample: Sample) -> Array:
-        variance = sample.values["inflation"] if controlled else inflation(sample)
-        return 1 / (variance * np.clip(sample.values.get("noise", 1.0), 0.2, 10) ** 2)
+        spread = np.clip(noise(sample), 0.2, 10) if noise else 1.0
+        return 1 / (inflation(sample) * spread**2)
 
     mean = np.average(precision(rows.held), axis=0, weights=held.weight)
-    return rows.map(lambda sample: sample.adding(precision=precision(sample) / mean))
+    return rows.map(lambda sample: sample.carrying(weights, precision(sample) / mean))

@@ -1,7 +1,5 @@
 """Standard errors for the coefficients of a fitted basis, debiased where terms were selected."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
@@ -10,8 +8,10 @@ from orthostat.core.risk import Power
 from orthostat.core.rows import Array, Rows
 from orthostat.data.sample import Sample
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.averages import to_units
-from orthostat.inference.estimates import Estimates, sandwich, tidy_table
+from orthostat.inference.estimates import Estimates
+from orthostat.inference.projection import to_units
+from orthostat.inference.sandwich import TINY, Influence
+from orthostat.inference.tidy import tidy_table
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.newton import Quadratic, expand, newton, solve
 from orthostat.targets.base import Expansion, parts, split
@@ -21,113 +21,126 @@ def part_of(fit: Estimation, sample: Sample, part: int) -> Problem:
     return split(Rows(fit.loss.problem(sample)))[part].held
 
 
-def coefficient_covariance(
+def coefficient_influence(
     fit: Estimation, part: int, basis: Basis, coef: Array, smoother: Array, fitted: int
-) -> tuple[Array, Array]:
-    """The sandwich for coefficients that move by `smoother` times the score."""
+) -> Influence:
+    """For coefficients that move by `smoother` times the risk's gradient in them."""
 
     def terms(sample: Sample) -> tuple[Array, Array]:
         problem = part_of(fit, sample, part)
+        risk = problem.risk
         values = basis(problem.x)
         t = basis.combine(coef, values)
-        influence = smoother @ (values * problem.risk.gradient(t).T[basis.output])
+        influence = -smoother @ (values * risk.gradient(t).T[basis.output])
+
         noise = fit.loss.noise_weight(sample)
-        noise = (
-            np.sqrt(problem.risk.curvature(t) / sample.weight[:, None])
-            if noise is None
-            else noise[:, part : part + basis.outputs]
-        )
-        if isinstance(problem.risk.shape, Power) and problem.risk.shape.p > 2:
+        if noise is None:
+            noise = np.sqrt(risk.curvature(t) / sample.weight[:, None])
+        else:
+            noise = noise[:, part : part + basis.outputs]
+        if isinstance(risk.shape, Power) and risk.shape.p > 2:
             # A high power rests on its few largest residuals, but never on just one.
-            cap = np.sort(noise, axis=0)[-min(3 * basis.size, len(noise))] + 1e-300
+            cap = np.sort(noise, axis=0)[-min(3 * basis.size, len(noise))] + TINY
             noise = np.clip(noise / cap, 1e-6, 1)
         leverage = (smoother / np.abs(smoother).max() @ (values * noise.T[basis.output]) * sample.weight) ** 2
         return influence.T, leverage.T
 
-    return sandwich(fit.rows, terms, basis.size, fitted)
+    return Influence(fit.rows, terms, basis.size, fitted)
 
 
 def _nodewise_inverse(hessian: Array, n: float) -> Array:
-    """An approximate inverse from the Lasso of each column on the rest, all solved together by FISTA."""
+    """An approximate inverse, from the Lasso of each column on the rest (van de Geer and others)."""
+    from sklearn.linear_model import lasso_path
+
     scale = np.sqrt(np.diag(hessian))
-    correlation = (hessian / np.outer(scale, scale)).astype(np.float32)
-    vector = np.ones(len(scale), np.float32)
-    for _ in range(20):
-        vector = correlation @ vector / np.linalg.norm(vector)
-    step, penalty = 1 / (1.1 * np.linalg.norm(vector)), np.sqrt(np.log(len(scale)) / n)
-    nodes = ahead = np.eye(len(scale), dtype=np.float32)
-    for iteration in range(60):
-        moved = ahead - step * (ahead @ correlation)
-        moved -= np.clip(moved, -step * penalty, step * penalty)
-        np.fill_diagonal(moved, 1)
-        nodes, ahead = moved, moved + iteration / (iteration + 3) * (moved - nodes)
+    correlation = hessian / np.outer(scale, scale)
+    size = len(scale)
+    penalty = np.sqrt(np.log(size) / n)
+    # Given a Gram matrix, the solver reads only the shape of its data and the response's sum of squares.
+    no_data = np.zeros((1, size), order="F")
+    others = correlation.copy()
+    nodes = np.empty((size, size))
+    for j in range(size):
+        with_others = np.where(np.arange(size) == j, 0, correlation[j])
+        others[j] = others[:, j] = 0
+        path = lasso_path(no_data, np.ones(1), alphas=[penalty], precompute=others, Xy=with_others, check_input=False)
+        others[j] = others[:, j] = correlation[j]
+        nodes[j] = -path[1][:, 0]
+        nodes[j, j] = 1
     return nodes / np.einsum("ij,ij->i", nodes, correlation)[:, None] / np.outer(scale, scale)
 
 
-def _debiased(fit: Estimation, part: int, selected: Expansion) -> tuple[Array, Array, Array]:
+def _debiased(fit: Estimation, part: int, selected: Expansion) -> tuple[Array, Influence]:
     """Refit the selected terms, then take one Newton step in all of them."""
-    rows, basis, k = split(fit.problems)[part], selected.basis, selected.basis.outputs
+    rows = split(fit.problems)[part]
+    basis = selected.basis
+    intercepts = basis.outputs
+    slopes = basis.size - intercepts
     units = min([rows.size, *fit.rows.held.cluster_counts[:1]])
-    chosen = np.flatnonzero(selected.coef[k:]) if basis.size > units / 2 else np.arange(basis.size - k)
+    chosen = np.flatnonzero(selected.coef[intercepts:]) if basis.size > units / 2 else np.arange(slopes)
 
     def refit(quadratic: Quadratic) -> Array:
-        slopes = np.zeros(basis.size - k)
-        slopes[chosen] = solve(quadratic.hessian[np.ix_(chosen, chosen)], quadratic.target[chosen])
-        return slopes
+        solution = np.zeros(slopes)
+        solution[chosen] = solve(quadratic.hessian[np.ix_(chosen, chosen)], quadratic.target[chosen])
+        return solution
 
     coef = newton(rows, basis, selected.coef, refit)[0]
     quadratic = expand(rows, basis, coef)
-    inverse = solve(quadratic.hessian, np.eye(len(chosen))) if len(chosen) == basis.size - k else None
-    smoother = quadratic.smoother(_nodewise_inverse(quadratic.hessian, rows.size) if inverse is None else inverse)
+    if len(chosen) == slopes:
+        smoother = quadratic.smoother(solve(quadratic.hessian, np.eye(slopes)))
+    else:
+        smoother = quadratic.smoother(_nodewise_inverse(quadratic.hessian, rows.size))
     # For selected terms the refit has already solved the score, and a step with their exact inverse changes nothing.
-    kept = np.append(np.arange(k), k + chosen)
+    kept = np.append(np.arange(intercepts), intercepts + chosen)
     exact = np.zeros_like(smoother)
     exact[np.ix_(kept, kept)] = solve(quadratic.full_hessian[np.ix_(kept, kept)], np.eye(len(kept)))
     combined = exact + smoother - smoother @ quadratic.full_hessian @ exact
-    return coef + smoother @ quadratic.score, *coefficient_covariance(fit, part, basis, coef, combined, len(kept))
+    return coef + smoother @ quadratic.score, coefficient_influence(fit, part, basis, coef, combined, len(kept))
 
 
-def coefficients(fit: Estimation, outputs: Sequence[str], level: float) -> pd.DataFrame:
-    """The table of a linear, Lasso or sparse fit. With several outputs, each varying one labels its own rows."""
-    x, tables, labels = fit.rows.held.modifiers, [], iter(outputs)
-    units = to_units(np.array([c.mean for c in x.columns]), np.array([c.sd for c in x.columns]))
+def _tables(fit: Estimation, part: int, expansion: Expansion, level: float) -> list[pd.DataFrame]:
+    """One for each of the expansion's outputs, in the data's units."""
+    basis = expansion.basis
+    if fit.target.selects:
+        centre, influence = _debiased(fit, part, expansion)
+    else:
+        centre = expansion.coef
+        influence = coefficient_influence(fit, part, basis, centre, expansion.response.smoother, basis.size)
+    standardized = Estimates.of(pd.RangeIndex(basis.size), centre, influence)
+
+    columns = fit.dataset.encoder.columns[: fit.dataset.encoder.modifier_count]
+    tables = []
+    for output in range(basis.outputs):
+        own = np.flatnonzero(basis.output == output)
+        terms = columns[: len(own) - 1]
+        index = pd.Index(["Intercept", *(term.name for term in terms)], name="term")
+        convert = to_units(np.array([term.mean for term in terms]), np.array([term.sd for term in terms]))
+        table = standardized.take(own, index).combine(convert, index).tidy(level)
+        if fit.target.selects:
+            table = table.assign(debiased=table["estimate"], estimate=convert @ expansion.coef[own])
+        tables.append(table)
+    return tables
+
+
+def coefficients(fit: Estimation, level: float) -> pd.DataFrame:
+    """The table of a parametric fit. With several outputs that vary, each labels its own rows."""
+    tables = []
     for part, predictor in enumerate(parts(fit.predictor)):
-        assert isinstance(predictor, Expansion)
-        basis, coef = predictor.basis, predictor.coef
-        if not fit.target.selects:
-            centre, spread = (
-                coef,
-                coefficient_covariance(fit, part, basis, coef, predictor.response.smoother, basis.size),
-            )
-        else:
-            centre, *spread = _debiased(fit, part, predictor)  # type: ignore[assignment]
-        for output in range(basis.outputs):
-            own = np.flatnonzero(basis.output == output)
-            convert, index = units[: len(own), : len(own)], pd.Index(["Intercept", *x.names][: len(own)], name="term")
-            table = (
-                Estimates(index, centre[own], spread[0][np.ix_(own, own)], spread[1][own])
-                .combine(convert, index)
-                .tidy(level)
-            )
-            if fit.target.selects:
-                table = table.assign(debiased=table["estimate"], estimate=convert @ coef[own])
-            tables.append((next(labels), table))
-    if constants := fit.loss.constants:
-        varying = [table for _, table in tables[:-constants]]
-        if len(varying) <= 1:
-            return pd.concat(varying + [table.rename({"Intercept": label}) for label, table in tables[-constants:]])
-    return tables[0][1] if len(tables) == 1 else pd.concat(dict(tables), names=["contrast"])
+        expansion = predictor.as_expansion()
+        assert expansion is not None
+        tables += _tables(fit, part, expansion, level)
+    varying = len(tables) - fit.loss.constants
+    if varying > 1:
+        return pd.concat(tables, keys=fit.contrasts, names=["contrast"])
+    constants = [table.rename({"Intercept": name}) for table, name in zip(tables, fit.contrasts)][varying:]
+    return pd.concat(tables[:varying] + constants)
 
 
 def with_bias(table: pd.DataFrame, corrected: pd.DataFrame) -> pd.DataFrame:
     """A plug-in fit's own errors ignore the nuisances'. Use the orthogonal fit's, plus the distance from it."""
-    estimate, other = (frame.get("debiased", frame["estimate"]).to_numpy() for frame in (table, corrected))
-    critical = (corrected["conf_high"] - other) / corrected["std_error"]
-    widened = tidy_table(
-        table.index,
-        estimate,
-        np.hypot(corrected["std_error"], estimate - other).to_numpy(),
-        np.inf,
-        critical.to_numpy(),
-    )
+    estimate = table.get("debiased", table["estimate"]).to_numpy()
+    other = corrected.get("debiased", corrected["estimate"]).to_numpy()
+    critical = ((corrected["conf_high"] - other) / corrected["std_error"]).to_numpy()
+    std_error = np.hypot(corrected["std_error"].to_numpy(), estimate - other)
+    widened = tidy_table(table.index, estimate, std_error, np.inf, critical)
     return table.assign(**widened.drop(columns="estimate"))

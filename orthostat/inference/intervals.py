@@ -8,8 +8,8 @@ import numpy as np
 from orthostat.core.features import Features
 from orthostat.core.rows import Array, blockwise, subsample
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.coefficients import coefficient_covariance
-from orthostat.inference.estimates import gaussian_draws, joint_level, satterthwaite
+from orthostat.inference.coefficients import coefficient_influence
+from orthostat.inference.tidy import gaussian_draws, joint_level, satterthwaite
 from orthostat.targets import Auto
 from orthostat.targets.base import Expansion, Predictor, parts, split
 
@@ -46,7 +46,7 @@ def _spread(fit: Estimation, part: int, predictor: Predictor) -> Spread | None:
         return None
     basis, response = expansion.basis, expansion.response
     fitted = basis.size if fit.target.unpenalized else round(expansion.dimension)
-    covariance, df = coefficient_covariance(fit, part, basis, expansion.coef, response.smoother, fitted)
+    covariance, df = coefficient_influence(fit, part, basis, expansion.coef, response.smoother, fitted).covariance()
     # Other pieces make up for much of an edge's doubt. What is left is about the error of a few more parameters.
     rows = split(fit.problems)[part]
     problem = subsample(rows.held, 5000)

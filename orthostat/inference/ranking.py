@@ -4,22 +4,45 @@ Each fifth of the rows is ranked by a fit to the fifths before it. Ranking every
 each pair of rows twice, and tests would reject too often.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
-from orthostat.core.rows import Array, Rows, subsample
-from orthostat.data.sample import Sample
+from orthostat.core.rows import Array, Record, Rows, subsample
+from orthostat.data.sample import Quantity, Sample
 from orthostat.errors import OrthostatError, require_count
 from orthostat.fitting.loss import Scores
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.averages import contrasts, project
-from orthostat.inference.estimates import Estimates, labelled, sandwich
+from orthostat.inference.estimates import Estimates
+from orthostat.inference.moments import project
 from orthostat.inference.overlap import leading_population
+from orthostat.inference.sandwich import TINY, Influence
+from orthostat.inference.tidy import labelled
 from orthostat.parallel import LIGHT_ROWS, each
 from orthostat.targets import Auto
 
 FOLDS = 5
 TRAINING_ROWS = 100_000
+FEWEST_IN_GROUP = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking(Record):
+    """The held-out rows. Each array is n by contrasts.
+
+    Attributes:
+        forecast: The predicted effect, centred within each fifth.
+        rank: Its rank from 0 to 1, within each fifth.
+        member: How far the row belongs to the population.
+        denominator: Its score's denominator.
+    """
+
+    sample: Sample
+    forecast: Array
+    rank: Array
+    member: Array
+    denominator: Array
 
 
 def require_modifiers(fit: Estimation, method: str) -> None:
@@ -34,57 +57,72 @@ def require_modifiers(fit: Estimation, method: str) -> None:
         )
 
 
-def ranked(fit: Estimation) -> Sample:
-    """All but the first fifth of the rows, with their `forecast` and `rank` (0 to 1, within their fifth)."""
+def weighted_ranks(order: Array, mass: Array) -> Array:
+    """The share of the mass that comes before each row in this order, counting half of its own."""
+    ranks = np.empty(len(order))
+    ranks[order] = (np.cumsum(mass[order]) - mass[order] / 2) / mass.sum()
+    return ranks
 
-    def compute() -> Sample:
-        sample, problem, population = fit.scored.held, fit.problems.held, leading_population(fit)
-        scores = fit.loss.averages.scores(sample, population)
-        labels = problem.inner_folds(FOLDS, fit.seed)
-        target = fit.target.lenient() if fit.target.varies else Auto()
-        forecast, rank = np.zeros((2, *scores.numerator.shape))
-        member = np.abs(scores.denominator) if population in ("treated", "untreated") else np.ones_like(rank)
 
-        def predict(fold: int) -> Array:
-            return target.fit(Rows(subsample(problem[labels < fold], TRAINING_ROWS)), fit.seed)(
-                problem.x[labels == fold]
-            )
+def _rank(fit: Estimation) -> Ranking:
+    sample = fit.scored.held
+    problem = fit.problems.held
+    population = leading_population(fit)
+    denominator = fit.loss.averages.scores(sample, population).denominator
+    member = np.ones(denominator.shape) if population.treated and population.untreated else np.abs(denominator)
+    # Rows outside the population are ranked too, but move no one's rank.
+    mass = sample.weight[:, None] * (member + 1e-9)
+    labels = problem.inner_folds(FOLDS, fit.seed)
+    target = fit.target.lenient() if fit.target.varies else Auto()
 
-        for fold, predicted in zip(range(1, FOLDS), each(predict, range(1, FOLDS), light=len(sample) < LIGHT_ROWS)):
-            rows = np.flatnonzero(labels == fold)
-            for j, column in enumerate(predicted.T):
-                order = rows[np.lexsort((np.random.default_rng(fit.seed).random(len(rows)), column))]
-                mass = (sample.weight * (member[:, j] + 1e-9))[order]
-                rank[order, j] = (np.cumsum(mass) - mass / 2) / mass.sum()
-                forecast[rows, j] = column - np.average(column, weights=(sample.weight * (member[:, j] + 1e-9))[rows])
-        return sample.adding(forecast=forecast, rank=rank, member=member, denominator=scores.denominator)[labels > 0]
+    def predict(fold: int) -> Array:
+        earlier = subsample(problem[labels < fold], TRAINING_ROWS)
+        return target.fit(Rows(earlier), fit.seed)(problem.x[labels == fold])
 
-    return fit.once("ranked", compute)
+    forecast = np.zeros(denominator.shape)
+    rank = np.zeros(denominator.shape)
+    folds = range(1, FOLDS)
+    for predicted, fold in zip(each(predict, folds, light=len(sample) < LIGHT_ROWS), folds):
+        rows = np.flatnonzero(labels == fold)
+        tiebreak = np.random.default_rng(fit.seed).random(len(rows))
+        for j, column in enumerate(predicted.T):
+            rank[rows, j] = weighted_ranks(np.lexsort((tiebreak, column)), mass[rows, j])
+            forecast[rows, j] = column - np.average(column, weights=mass[rows, j])
+    return Ranking(sample, forecast, rank, member, denominator)[labels > 0]
+
+
+def ranked(fit: Estimation) -> Ranking:
+    return fit.once("ranked", lambda: _rank(fit))
 
 
 def on_ranks(fit: Estimation, contrast: int, values: Array, index: pd.Index) -> Estimates:
-    """Project one contrast's held-out scores on functions of the rank or forecast, given a row each."""
+    """Project one contrast's held-out scores on functions of the rank or forecast: `values` is functions by n."""
+    population = leading_population(fit)
+    own = [contrast]
+    basis = Quantity("functions of the rank")
 
     def score(sample: Sample) -> Scores:
-        scores, own = fit.loss.averages.scores(sample, leading_population(fit)), [contrast]
-        return Scores(
-            scores.numerator[:, own], scores.denominator[:, own], scores.riesz[:, own], exposure=scores.exposure
-        )
+        scores = fit.loss.averages.scores(sample, population)
+        numerator = scores.numerator[:, own]
+        return Scores(numerator, scores.denominator[:, own], scores.riesz[:, own], exposure=scores.exposure)
 
-    return project(Rows(ranked(fit).adding(basis=values.T)), score, lambda sample: sample.values["basis"].T, index)
+    rows = Rows(ranked(fit).sample.carrying(basis, values.T))
+    return project(rows, score, lambda sample: basis(sample).T, index)
 
 
-def _stacked(fit: Estimation, tables: list[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(tables).set_axis(labelled(contrasts(fit), tables[0].index))
+def _by_contrast(fit: Estimation, tables: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables).set_axis(labelled(fit.contrasts, tables[0].index))
 
 
 def _groups(fit: Estimation, count: int, method: str) -> list[Array]:
+    """For each contrast, indicators of the groups of rank, lowest first: `count` by n."""
     require_modifiers(fit, method)
     fit.dataset.encoder.clusters.require_uncrossed(method)
     require_count("groups", count, 2)
-    if count > len(ranked(fit)) / 8:
-        raise OrthostatError(f"groups={count} is too many for {len(ranked(fit)):,} held-out rows.")
-    return [np.equal.outer(np.arange(count), (rank * count).astype(int)) * 1.0 for rank in ranked(fit).values["rank"].T]
+    ranking = ranked(fit)
+    if count > len(ranking) / FEWEST_IN_GROUP:
+        raise OrthostatError(f"groups={count} is too many for {len(ranking):,} held-out rows.")
+    return [np.equal.outer(np.arange(count), (rank * count).astype(int)) * 1.0 for rank in ranking.rank.T]
 
 
 def sorted_effects(fit: Estimation, count: int, level: float, difference: bool) -> pd.DataFrame:
@@ -92,41 +130,50 @@ def sorted_effects(fit: Estimation, count: int, level: float, difference: bool) 
     for j, groups in enumerate(_groups(fit, count, "sorted_effects")):
         estimates = on_ranks(fit, j, groups, pd.RangeIndex(1, count + 1, name="group"))
         if difference:
-            estimates = estimates.combine(
-                np.eye(count)[[-1]] - np.eye(count)[[0]], pd.Index([f"{count} minus 1"], name="group")
-            )
+            highest_less_lowest = np.eye(count)[[-1]] - np.eye(count)[[0]]
+            estimates = estimates.combine(highest_less_lowest, pd.Index([f"{count} minus 1"], name="group"))
         tables.append(estimates.tidy(level))
-    return _stacked(fit, tables)
+    return _by_contrast(fit, tables)
+
+
+def _compare_extremes(sample: Sample, masses: Array, level: float) -> pd.DataFrame:
+    """Covariate means under two sets of weights, 2 by n, and their difference."""
+    shares = masses / masses.sum(1, keepdims=True)
+    least, most = shares @ sample.x.values.T
+    moves = Quantity("shares of the lowest and highest groups")
+
+    def terms(part: Sample) -> tuple[Array, Array]:
+        low, high = np.hsplit(moves(part), 2)
+        x = part.x.values.T
+        return high * (x - most) - low * (x - least), (low + high) ** 2
+
+    influence = Influence(Rows(sample.carrying(moves, shares.T)), terms, sample.x.width, fitted=2)
+    table = Estimates.of(pd.Index(sample.x.names, name="term"), most - least, influence).tidy(level)
+    return table.assign(least=least, most=most)
 
 
 def who_benefits(fit: Estimation, count: int, level: float) -> pd.DataFrame:
-    groupings, sample, tables = _groups(fit, count, "who_benefits"), ranked(fit), []
-    for j, groups in enumerate(groupings):
-        shares = groups[[0, -1]] * sample.weight * sample.values["member"][:, j]
-        shares /= shares.sum(1, keepdims=True)
-        means = shares @ sample.x.values.T
-
-        def terms(part: Sample, means: Array = means) -> tuple[Array, Array]:
-            least, most = part.values["shares"].T[:, :, None]
-            return most * (part.x.values.T - means[1]) - least * (part.x.values.T - means[0]), (least + most) ** 2
-
-        spread = sandwich(Rows(sample.adding(shares=shares.T)), terms, sample.x.width, 2)
-        table = Estimates(pd.Index(sample.x.names, name="term"), means[1] - means[0], *spread).tidy(level)
-        tables.append(table.assign(least=means[0], most=means[1]))
-    return _stacked(fit, tables)
+    groupings = _groups(fit, count, "who_benefits")
+    ranking = ranked(fit)
+    tables = [
+        _compare_extremes(ranking.sample, groups[[0, -1]] * ranking.sample.weight * member, level)
+        for groups, member in zip(groupings, ranking.member.T)
+    ]
+    return _by_contrast(fit, tables)
 
 
 def ranking_curve(fit: Estimation, kind: str, level: float) -> pd.DataFrame:
     """TOC: the effect in the top share less the average. Qini: that times the share."""
     steps = 20 if len(fit.rows.held) >= 400 else 4
-    tables, shares = [], np.arange(1, steps + 1) / steps
+    shares = np.arange(1, steps + 1) / steps
+    tables = []
     for j, groups in enumerate(_groups(fit, steps, "ranking_curve")):
-        mass = np.abs(groups @ (ranked(fit).weight * ranked(fit).values["denominator"][:, j]))
+        ranking = ranked(fit)
+        mass = np.abs(groups @ (ranking.sample.weight * ranking.denominator[:, j]))
         top = np.tril(np.ones((steps, steps)))[:, ::-1] * mass
-        toc = top / np.maximum(top.sum(1, keepdims=True), 1e-300) - mass / mass.sum()
+        toc = top / np.maximum(top.sum(1, keepdims=True), TINY) - mass / mass.sum()
         toc[-1] = 0
         matrix = toc * shares[:, None] if kind == "qini" else toc
-        tables.append(
-            on_ranks(fit, j, groups, pd.RangeIndex(steps)).combine(matrix, pd.Index(shares, name="share")).tidy(level)
-        )
-    return _stacked(fit, tables)
+        by_group = on_ranks(fit, j, groups, pd.RangeIndex(steps))
+        tables.append(by_group.combine(matrix, pd.Index(shares, name="share")).tidy(level))
+    return _by_contrast(fit, tables)

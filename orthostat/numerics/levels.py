@@ -12,7 +12,7 @@ from orthostat.errors import OrthostatError
 from orthostat.numerics.newton import constant, solve
 
 
-class Levels:
+class LevelRegression:
     """Weighted ridge regression on level indicators. `codes` has a column per factor, numbered across factors."""
 
     def __init__(self, codes: Array, count: int, weight: Array, ridge: Array | float = 0.0) -> None:
@@ -53,7 +53,7 @@ def series(x: Features, rich: bool) -> Array:
     return np.array(rows)
 
 
-def within_slopes(levels: Levels, design: Array, response: Array, weight: Array) -> Array:
+def within_slopes(levels: LevelRegression, design: Array, response: Array, weight: Array) -> Array:
     """Least squares of `response` on the rows of `design`, beside the levels."""
     within = levels.within(design) * weight
     ridge = np.diag(1e-9 * (design**2) @ weight)
@@ -93,7 +93,7 @@ def level_effects(problem: Problem, codes: Array, count: int, shrinkage: float, 
         if shrinkage and not step:
             pooled = solve((design * weight) @ design.T, design @ (weight * working)) @ design
             ridge = shrinkage * _ridge(codes, count, working - pooled, weight)
-        levels = Levels(codes, count, weight, ridge)
+        levels = LevelRegression(codes, count, weight, ridge)
         fitted = within_slopes(levels, design, working, weight) @ design
         effects = levels.effects(working - fitted)
         index = (centre + fitted + levels.dummies @ effects)[:, None]

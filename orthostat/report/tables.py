@@ -82,3 +82,19 @@ class ComparisonTable:
     def __repr__(self) -> str:
         one_line_cells = self.frame.droplevel(0).map(lambda cell: " ".join(str(cell).split()))
         return f"{one_line_cells.to_string()}\n{self._table.notes}"
+
+
+def table(fits: Any, path: str | os.PathLike[str] | None = None, **options: Any) -> ComparisonTable:
+    """Set fits side by side, statsmodels' and pyfixest's too. It needs the `tables` extra.
+
+    An effect shows its average, a policy its value, and a regression its coefficients.
+
+    Args:
+        fits: A list of results.
+        path: A `.tex`, `.docx` or `.html` file to write.
+        options: For `maketables.ETable`, such as `labels`, `keep`, `caption` and `model_heads`.
+    """
+    laid_out = ComparisonTable(fits, **options)
+    if path is not None:
+        laid_out.save(path)
+    return laid_out

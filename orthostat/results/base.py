@@ -1,37 +1,36 @@
-"""The methods that every result has."""
+"""The methods that every result has, and the hooks by which a design adds its checks, plots and sections."""
 
+import inspect
 import os
-import pickle
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import wraps
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
-from orthostat.core.features import Features
 from orthostat.core.rows import Array
-from orthostat.data.columns import as_frame, is_partitioned
+from orthostat.data.columns import is_partitioned
 from orthostat.data.sample import Sample
-from orthostat.diagnostics.checks import as_table, quick_checks, slow_checks
+from orthostat.diagnostics.checks import Check, as_table, clusters_check, overlap_check
 from orthostat.diagnostics.complexity import importance
 from orthostat.diagnostics.rates import Rates
-from orthostat.errors import OrthostatError
+from orthostat.diagnostics.refitting import refitting_checks
+from orthostat.errors import OrthostatError, require_choice
 from orthostat.files import replacing
-from orthostat.fitting.crossfit import fold_of
+from orthostat.fitting.folds import fold_of
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.averages import contrasts
-from orthostat.inference.coefficients import coefficients, with_bias
 from orthostat.inference.comparison import compare
-from orthostat.inference.estimates import critical_value, tidy_table
-from orthostat.inference.intervals import uncertainties
+from orthostat.options import Frame, FunctionClass
 from orthostat.parallel import cores
-from orthostat.report.document import Document
-from orthostat.results import narrative, plots
-from orthostat.targets import Linear
+from orthostat.portable import Portable
+from orthostat.report.document import Document, Section
+from orthostat.results import plots, sections
+from orthostat.results.plots import Drawings, Plot
+from orthostat.results.writer import Story, Writer, error_type
 from orthostat.targets.base import parts
 
 if TYPE_CHECKING:
@@ -41,31 +40,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R", bound="Result")
 
-ELSEWHERE = {
-    "`cate` or `did`": (
-        "ate",
-        "blp",
-        "gate",
-        "sorted_effects",
-        "who_benefits",
-        "heterogeneity",
-        "sensitivity",
-        "effect_curve",
-        "ranking_curve",
-        "splits",
-        "anderson_rubin",
-        "first_stage_f",
-    ),
-    "`policy`": ("value", "rules", "budget_curve", "probabilities"),
-    "`did`": ("placebo", "by_period"),
-}
-
-
-class NotApplicableError(OrthostatError, AttributeError):
-    """A method of another kind of result."""
-
 
 def on_cores(method: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, P], T]:
+    """Run a method on the cores that the fit was given."""
+
     @wraps(method)
     def run(self: R, /, *arguments: P.args, **options: P.kwargs) -> T:
         with cores(self._fit.settings.n_jobs):
@@ -74,23 +52,8 @@ def on_cores(method: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, 
     return run
 
 
-def _restore(kind: type, state: bytes) -> Any:
-    result: Any = object.__new__(kind)
-    vars(result).update(pickle.loads(state))
-    return result
-
-
-def index_of(sample: Sample) -> pd.Index:
-    return sample.source.frame.index[sample.position]
-
-
-def own_rows(sample: Sample) -> Sample:
-    """Without another population's rows."""
-    return sample[sample.position >= 0] if (sample.position < 0).any() else sample
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Portable, ABC):
     """A finished fit. A tidy table has the columns `estimate`, `std_error`, `p_value`, `conf_low` and `conf_high`.
 
     Attributes:
@@ -99,8 +62,16 @@ class Result:
 
     _fit: Estimation
     call: str
-    _title: str
-    _quantity = "prediction"
+    _title: ClassVar[str]
+    _quantity: ClassVar[str] = "prediction"
+
+    @abstractmethod
+    def predict(self, new: Frame | None = None) -> Any:
+        """The fit at each row of `new`, by default the rows used."""
+
+    @abstractmethod
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """The main estimates."""
 
     @property
     def nobs(self) -> int:
@@ -110,132 +81,54 @@ class Result:
     @property
     def nuisances(self) -> pd.DataFrame:
         """Each row's out-of-fold nuisance predictions, and its fold. Under sample splitting, training rows have NaN."""
-        fit = self._fit
-        names = [n.name for n in fit.loss.nuisances]
-        arms = fit.loss.assignment.labels if fit.loss.assignment else []
-        last, split = fit.crossfit.folds - 1, fit.settings.scheme == "split"
+        nuisances = self._fit.loss.nuisances
+        arms = self._fit.loss.assignment.labels if self._fit.loss.assignment else []
+        held_out = self._fit.crossfit.fresh().held_out
 
         def table(sample: Sample) -> pd.DataFrame:
-            sample = own_rows(sample)
+            sample = sample.own_rows()
             columns: dict[str, Array] = {}
-            for name in names:
-                values = np.where((split & (fold_of(sample) != last))[:, None], np.nan, sample.values[name])
-                keys = arms if values.shape[1] == len(arms) else range(values.shape[1])
-                columns |= {f"{name}[{key}]" if len(keys) > 1 else name: column for key, column in zip(keys, values.T)}
-            return pd.DataFrame(columns | {"fold": fold_of(sample).astype(int)}, index_of(sample))
+            for nuisance in nuisances:
+                values = np.where(held_out(sample)[:, None], nuisance(sample), np.nan)
+                keys: Sequence[object] = arms if values.shape[1] == len(arms) else range(values.shape[1])
+                names = [f"{nuisance.name}[{key}]" for key in keys] if len(keys) > 1 else [nuisance.name]
+                columns.update(zip(names, values.T))
+            return pd.DataFrame(columns | {"fold": fold_of(sample).astype(int)}, sample.index)
 
-        return fit.prepared.collect(table)
-
-    def _modifiers(self, new: Any) -> tuple[Features, Array, pd.Index]:
-        if new is None:
-            sample = own_rows(self._fit.prepared.held)
-            return sample.modifiers, np.ones(len(sample), bool), index_of(sample)
-        frame = as_frame(new)
-        return *self._fit.dataset.encoder.new_modifiers(frame), frame.index
-
-    @on_cores
-    def predict(self, new: Any = None) -> Any:
-        """The fit at each row of `new`, by default the rows used: a Series, or a column per contrast.
-
-        A row with a missing modifier or an unseen level gets NaN. A Dask DataFrame gives a lazy result.
-        """
-        predictor, names, quantity, encoder = (
-            self._fit.predictor,
-            contrasts(self._fit),
-            self._quantity,
-            self._fit.dataset.encoder,
-        )
-
-        def labelled(x: Features, usable: Any, index: pd.Index) -> Any:
-            values = np.full((len(index), len(names)), np.nan)
-            values[usable] = predictor(x)
-            return (
-                pd.Series(values[:, 0], index, name=quantity) if len(names) == 1 else pd.DataFrame(values, index, names)
-            )
-
-        def on_frame(frame: Any) -> Any:
-            frame = as_frame(frame)
-            return labelled(*encoder.new_modifiers(frame), frame.index)
-
-        if new is None:
-            return self._fit.prepared.map(own_rows).collect(lambda s: labelled(s.modifiers, slice(None), index_of(s)))
-        if not is_partitioned(new):
-            return on_frame(new)
-        from orthostat.data.partitions import lazily
-
-        return lazily(on_frame, new)
-
-    @on_cores
-    def predict_interval(self, new: Any = None, joint: bool = False, level: float = 0.95) -> pd.DataFrame:
-        """The tidy table of `predict`, allowing for the bias of smoothing.
-
-        `joint` widens the intervals so that each contrast's hold at all rows together. With several contrasts,
-        the index has the contrast as its first level.
-        """
-        if new is None:
-            self._fit.require_memory("predict_interval without `new`")
-        critical_value(level, 1)
-        (x, usable, index), tables = self._modifiers(new), []
-        for part in uncertainties(self._fit):
-            df = np.ones(len(index))
-            df[usable] = part.df(x)
-            critical = critical_value(part.joint_level(x, level) if joint and len(x) else level, df)
-            for column in np.dstack([part.predictor(x), np.sqrt(part.squared_error(x))]).transpose(1, 2, 0):
-                filled = np.full((2, len(index)), np.nan)
-                filled[:, usable] = column
-                tables.append(tidy_table(index, filled[0], filled[1], df, critical))
-        return tables[0] if len(tables) == 1 else pd.concat(tables, keys=contrasts(self._fit), names=["contrast"])
-
-    @on_cores
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """The coefficients in the data's units; for a class without any, those of the best linear fit.
-
-        For the Lasso and sparse classes, `estimate` keeps its zeros and the inference is for the `debiased` column.
-        """
-        fit = self._fit if self._fit.target.parametric else replace(self._fit, target=Linear(), _memory={})
-        table = self._fit.once(("tidy", level), lambda: coefficients(fit, contrasts(fit), level)).copy()
-        return table if fit.loss.orthogonal else with_bias(table, coefficients(fit.corrected, contrasts(fit), level))
+        return self._fit.prepared.collect(table)
 
     @property
     def class_weights(self) -> pd.DataFrame:
         """The weight of each class in an aggregate, a column per contrast."""
-        fits, names = parts(self._fit.predictor), contrasts(self._fit)
+        fits = parts(self._fit.predictor)
         weights = [part.weights or {self._fit.target.name: 1.0} for part in fits]
-        return pd.DataFrame(weights, names if len(fits) > 1 else ["weight"]).T.fillna(0.0).rename_axis("class")
+        names = self._fit.contrasts if len(fits) > 1 else ["weight"]
+        return pd.DataFrame(weights, names).T.fillna(0.0).rename_axis("class")
 
     @on_cores
     def importance(self) -> pd.Series:
-        """How much of the fit each modifier moves, as a standard deviation in the fit's units.
-
-        At most 30 are listed.
-        """
+        """How much of the fit each modifier moves, as a standard deviation in the fit's units; for at most 30."""
         return self._fit.once("importance", lambda: importance(self._fit)).copy()
 
     @on_cores
-    def compare(self, targets: Any) -> pd.DataFrame:
+    def compare(self, targets: FunctionClass | Mapping[str, FunctionClass]) -> pd.DataFrame:
         """Rank classes by held-out loss on the same nuisances. `std_error` is that of the `excess` over the best."""
         return compare(self._fit, targets)
 
     def rates(self) -> Rates:
         """The rate diagnostics."""
-        return self._fit.once("rates", lambda: Rates(self._fit))
+        return Rates(self._fit)
 
     @on_cores
     def diagnostics(self, refit: bool = True) -> pd.DataFrame:
         """A verdict for each check, failures first. Without `refit`, only the checks that need no further fitting."""
-        checks = self._fit.once("checks", self._quick_checks)
-        return as_table(checks + (slow_checks(self.rates(), checks) if refit else []))
-
-    def _quick_checks(self) -> list:
-        return quick_checks(self._fit)
-
-    def _document(self, teller: narrative.Teller) -> Document:
-        return narrative.fitted_function(teller)
+        quick = self._fit.once("checks", self._quick_checks)
+        return as_table(quick + self._refitting_checks(quick) if refit else quick)
 
     @on_cores
     def summary(self) -> Document:
         """The main results. It prints as text and shows as HTML; see also its `as_latex` and `as_json`."""
-        return self._document(narrative.Teller(self, full=False))
+        return self._document(full=False, labels={})
 
     @on_cores
     def report(
@@ -255,29 +148,127 @@ class Result:
         if templates is not None and not Path(templates).is_dir():
             raise OrthostatError(f"templates={os.fspath(templates)!r} is not a folder.")
         with replacing(path) as draft:
+            # A path that cannot be written should fail before the work is done.
             draft.touch()
-            document = self._document(narrative.Teller(self, full=True, labels=labels or {}))
+            document = self._document(full=True, labels=dict(labels or {}))
             draft.write_text(document.as_html("report.html", templates), "utf-8")
         return Path(path)
 
     @on_cores
-    def plot(self, kind: str = "effect", *arguments: Any, **options: Any) -> "Figure":
-        """A matplotlib figure. An unknown `kind` lists the choices."""
+    def plot(self, kind: str | None = None, *arguments: Any, **options: Any) -> "Figure":
+        """A matplotlib figure: by default, the first kind with something to show. An unknown `kind` lists them."""
         from orthostat.report.figures import figure
 
-        return figure(plots.Plots(self).drawings(kind, *arguments, **options))
+        available = self._plots({})
+        if kind is not None:
+            require_choice("kind", kind, available)
+        for name in available if kind is None else [kind]:
+            try:
+                inspect.signature(available[name]).bind(*arguments, **options)
+            except TypeError as error:
+                raise OrthostatError(f"The {name!r} plot {error}.") from None
+            if drawings := available[name](*arguments, **options):
+                return figure(drawings)
+        raise OrthostatError(f"This fit has nothing to show for kind={kind!r}.")
+
+    def __repr__(self) -> str:
+        return f"<{self._title}: {self._fit.dataset.roles.formula}, {self.nobs:,} rows. See summary().>"
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    # What a design overrides.
+
+    @abstractmethod
+    def _story(self, writer: Writer) -> Story: ...
+
+    def _design_checks(self) -> list[Check]:
+        """Checks that fit nothing."""
+        return [overlap_check(self._fit)] if self._fit.loss.assignment else []
+
+    def _refitting_checks(self, quick: list[Check]) -> list[Check]:
+        return refitting_checks(self.rates(), quick)
 
     def _headline(self) -> pd.DataFrame:
         """What a table of several fits shows."""
         return self.tidy()
 
+    def _plots(self, labels: dict[str, str]) -> dict[str, Plot]:
+        """By kind, the likeliest to be wanted first."""
+        rates = self.rates()
+        return {
+            "averages": lambda: [plots.panel("dots", self._headline(), "", self._axis)],
+            "importance": lambda: plots.importance(self.importance()),
+            "overlap": partial(plots.propensities, self._fit),
+            "balance": self._balance_plot,
+            "learning_curves": partial(plots.learning_curves, rates),
+            "rate_map": partial(plots.rate_map, rates),
+            "orthogonality": partial(plots.orthogonality, rates),
+            "error_budget": partial(plots.error_budget, rates),
+        }
+
+    def _prediction_table(self, data: Frame) -> Any:
+        """What the command line writes: a row for each row of the data, numbered from 1 if they are in memory."""
+        predictions = self.predict(data)
+        table = predictions.to_frame() if predictions.ndim == 1 else predictions
+        if is_partitioned(data):
+            return table
+        return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row")).reset_index()
+
+    # How those are put together.
+
+    @property
+    def _axis(self) -> str:
+        outcome = self._fit.dataset.roles.outcome.label
+        return f"Effect on {outcome}" if self._quantity == "effect" else f"Fit for {outcome}"
+
+    def _quick_checks(self) -> list[Check]:
+        checks = self._design_checks()
+        return [*checks, clusters_check(self._fit)] if self._fit.dataset.encoder.clusters.levels else checks
+
+    def _balance_plot(self) -> Drawings:
+        return plots.covariate_gaps(self._fit) if "balance" in self.diagnostics(refit=False).index else []
+
+    def _fitted_class(self) -> Section:
+        if not self._fit.dataset.encoder.modifier_count:
+            return Section("The fitted class", [])
+        return Section("The fitted class", sections.fitted_class(self._fit, self.class_weights, self.importance()))
+
+    def _document(self, full: bool, labels: dict[str, str]) -> Document:
+        writer = Writer(self._fit, self._plots(labels), full, labels)
+        story = self._story(writer)
+        verdicts = self.diagnostics(refit=full)
+        written = story.sections | {"checks": sections.checks(writer, verdicts)}
+        if full:
+            written["rates"] = sections.limits(writer, verdicts, self.rates())
+            written["methods"] = sections.methods(writer, story, self.call)
+        facts = sections.facts(writer) | story.facts
+        failed = verdicts[verdicts["status"] == "fail"].drop("limited_by", errors="ignore")
+        return Document(
+            self._title,
+            story.answer,
+            {name: value for name, value in facts.items() if value != ""},
+            {key: section for key, section in written.items() if section.blocks},
+            alerts=list(failed["message"]),
+        )
+
+    # The protocol of the maketables package.
+
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:
         table = self._headline()
         estimate = table.get("debiased", table["estimate"])
-        columns = {"b": estimate, "se": table["std_error"], "t": estimate / table["std_error"], "p": table["p_value"]}
-        table = pd.DataFrame(columns | {"ci95l": table["conf_low"], "ci95u": table["conf_high"]})
-        return table.set_axis([", ".join(key) if isinstance(key, tuple) else key for key in table.index])
+        columns = {
+            "b": estimate,
+            "se": table["std_error"],
+            "t": estimate / table["std_error"],
+            "p": table["p_value"],
+            "ci95l": table["conf_low"],
+            "ci95u": table["conf_high"],
+        }
+        return pd.DataFrame(columns).set_axis(
+            [", ".join(key) if isinstance(key, tuple) else key for key in table.index]
+        )
 
     @property
     def __maketables_depvar__(self) -> str:
@@ -288,24 +279,4 @@ class Result:
         return "+".join(self._fit.dataset.roles.absorb) or None
 
     def __maketables_stat__(self, key: str) -> Any:
-        return {"N": self.nobs, "se_type": narrative.error_type(self._fit)}.get(key)
-
-    def __repr__(self) -> str:
-        return f"<{self._title}: {self._fit.dataset.roles.formula}, {self.nobs:,} rows. See summary().>"
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
-
-    def __reduce__(self) -> tuple:
-        # Formulas and losses hold functions, which only cloudpickle carries to another process.
-        return _restore, (type(self), cloudpickle.dumps(vars(self)))
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            for entry, methods in ELSEWHERE.items():
-                if name in methods:
-                    raise NotApplicableError(
-                        f"`{name}` does not apply to this kind of fit. It belongs to the result of {entry}."
-                    )
-            return object.__getattribute__(self, name)
+        return {"N": self.nobs, "se_type": error_type(self._fit)}.get(key)

@@ -1,86 +1,82 @@
 """Results that are treatment effects."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 
-import numpy as np
 import pandas as pd
 
-from orthostat.designs.instrument.strength import first_stage, weakness
-from orthostat.designs.unconfounded.transport import period_effect, transported
-from orthostat.diagnostics.checks import Check
-from orthostat.errors import require_choice, warn
+from orthostat.diagnostics.balance import balance_check
+from orthostat.diagnostics.checks import Check, overlap_check
+from orthostat.errors import OrthostatError, require_choice
+from orthostat.fitting.population import Population
 from orthostat.inference import averages, ranking
-from orthostat.inference.heterogeneity import heterogeneity, simes
-from orthostat.inference.overlap import leading_population
-from orthostat.inference.sensitivity import sensitivity
-from orthostat.report.document import Document
-from orthostat.report.numbers import p_phrase
-from orthostat.results import narrative, stories
-from orthostat.results.base import Result, on_cores
+from orthostat.inference.curves import curve
+from orthostat.inference.estimates import Estimates
+from orthostat.inference.groups import gate, pairwise_differences
+from orthostat.inference.heterogeneity import heterogeneity
+from orthostat.inference.overlap import lack_of_support, leading_population
+from orthostat.inference.projection import blp
+from orthostat.inference.textbook import least_squares
+from orthostat.options import Columns, Frame, Labels
+from orthostat.report.document import Block, Section
+from orthostat.results import effect_sections
+from orthostat.results.base import on_cores
+from orthostat.results.function import FunctionResult
+from orthostat.results.plots import Drawings, Plot, panel
+from orthostat.results.writer import Story, Writer
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class EffectResult(Result):
-    """What `cate` returns. Where a method takes a `population`, it defaults to everyone, or under `did` to the
-    treated."""
+class EffectResult(FunctionResult):
+    """A treatment's effect. Where a method takes a `population`, it defaults to everyone, or to the only one that the
+    design identifies."""
 
+    _title = "Treatment effects"
     _quantity = "effect"
 
+    def _population(self, name: str | None) -> Population:
+        return self._fit.loss.averages.population(name)
+
+    def _leading(self, name: str | None = None) -> Population:
+        """The population of that name, or else the one that the summary leads with."""
+        return leading_population(self._fit) if name is None else self._population(name)
+
+    def _transported(self, population: Frame) -> Estimates:
+        raise OrthostatError(
+            "An average for another population needs a treatment with arms, and no instrument or panel."
+        )
+
     @on_cores
-    def ate(self, population: Any = None, level: float = 0.95) -> pd.DataFrame:
+    def ate(self, population: str | Frame | None = None, level: float = 0.95) -> pd.DataFrame:
         """The average effect, a row per contrast. It never depends on `target`.
 
         `population` is `"all"`, `"treated"`, `"untreated"`, `"overlap"`, or a frame of another population's
-        covariates. With a weak instrument, the interval and p-value are Anderson and Rubin's.
+        covariates.
         """
-        if not isinstance(population, str | None):
-            return transported(self._fit, population).tidy(level)
-        table = averages.ate(self._fit, population or self._fit.loss.averages.populations[0]).tidy(level)
-        if weakness(self._fit):
-            stage = first_stage(self._fit)
-            ends = np.ravel(stage.anderson_rubin(level) or np.nan)
-            table = table.assign(p_value=stage.p_value(0), conf_low=ends.min(), conf_high=ends.max())
-        return table
+        if isinstance(population, str | None):
+            return averages.ate(self._fit, self._population(population)).tidy(level)
+        return self._transported(population).tidy(level)
 
-    def _population(self, population: str | None) -> str:
-        population = leading_population(self._fit) if population is None else population
-        require_choice("population", population, self._fit.loss.averages.populations)
-        return population
-
-    def predict_interval(self, new: Any = None, joint: bool = False, level: float = 0.95) -> pd.DataFrame:
-        """The tidy table of `predict`. See `Result.predict_interval`."""
-        self._caution()
-        return super().predict_interval(new, joint, level)
-
-    def _caution(self) -> None:
-        if reason := weakness(self._fit):
-            warn(f"{reason} These intervals assume a strong instrument, and may be too narrow.")
-
-    @on_cores
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """The coefficients of a linear, Lasso or sparse target, in the data's units; for other classes, `blp()`.
 
         For the Lasso and sparse classes, `estimate` keeps its zeros and the inference is for the `debiased` column.
         """
-        # With fixed effects a linear fit is the projection, whose errors allow for the demeaning.
-        target = self._fit.target
-        if not target.parametric or (self._fit.dataset.roles.absorb and target.unpenalized and target.varies):
-            return self.blp(level=level)
-        self._caution()
-        return super().tidy(level)
+        return super().tidy(level) if self._fit.target.parametric else self.blp(level=level)
 
     @on_cores
-    def blp(self, terms: Any = None, population: str | None = None, level: float = 0.95) -> pd.DataFrame:
+    def blp(
+        self, terms: str | Sequence[str] | None = None, population: str | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
         """The best linear projection of the effect on the modifiers, or on `terms`: a list, or text such as
         `"age + C(g)"`."""
         self._caution()
-        return averages.blp(self._fit, terms, population).tidy(level)
+        return blp(self._fit, terms, self._population(population)).tidy(level)
 
     @on_cores
     def gate(
         self,
-        by: Any,
+        by: Columns | Labels,
         population: str | None = None,
         level: float = 0.95,
         *,
@@ -98,9 +94,9 @@ class EffectResult(Result):
             differences: Give the difference for each pair of groups instead.
         """
         self._caution()
-        estimates, rows = averages.gate(self._fit, by, quantiles, population)
+        estimates, rows = gate(self._fit, by, quantiles, self._population(population))
         if differences:
-            estimates = averages.differences(self._fit, estimates)
+            estimates = pairwise_differences(estimates, self._fit.contrasts)
         table = estimates.tidy(level).assign(p_adjusted=estimates.adjusted_p_values())
         return table if differences else table.assign(rows=rows)
 
@@ -110,7 +106,7 @@ class EffectResult(Result):
     ) -> pd.DataFrame:
         """The average effect at each value of one column, with a joint band."""
         self._caution()
-        return averages.curve(self._fit, by, population).tidy(level, joint)
+        return curve(self._fit, by, self._population(population)).tidy(level, joint)
 
     @on_cores
     def sorted_effects(self, groups: int = 5, level: float = 0.95, *, difference: bool = False) -> pd.DataFrame:
@@ -141,92 +137,96 @@ class EffectResult(Result):
         return ranking.ranking_curve(self._fit, kind, level)
 
     @on_cores
-    def sensitivity(
-        self,
-        benchmark: Any = None,
-        *,
-        outcome_share: float = 0.03,
-        treatment_share: float = 0.03,
-        population: str | None = None,
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        """Bounds on the average effect under a worst-case unobserved confounder, and the robustness value.
-
-        Args:
-            benchmark: Covariates. Each gets a row for a confounder as strong as it; a nested list acts as one.
-            outcome_share: The share of the outcome's residual variance that the assumed confounder explains.
-            treatment_share: The same for the variance of the treatment weights.
-            population: By default, the one that the summary leads with.
-            level: Of each one-sided confidence limit.
-        """
-        return sensitivity(self._fit, benchmark, outcome_share, treatment_share, self._population(population), level)
-
-    @on_cores
     def splits(self, population: str | None = None) -> pd.DataFrame:
         """The average effect from each repeat's nuisances alone."""
-        self.ate(population := self._population(population))
-        return averages.by_split(self._fit, population)
+        return averages.by_repeat(self._fit, self._leading(population))
 
-    @property
-    @on_cores
-    def first_stage_f(self) -> float:
-        """The robust F statistic for the instruments' effect on the treatment."""
-        return first_stage(self._fit).strength
-
-    @on_cores
-    def anderson_rubin(self, level: float = 0.95) -> pd.DataFrame:
-        """The Anderson-Rubin set for the average effect, a row for each of its intervals."""
-        return pd.DataFrame(first_stage(self._fit).anderson_rubin(level), columns=["conf_low", "conf_high"])
-
-    def _document(self, teller: narrative.Teller) -> Document:
-        return stories.effect(teller)
+    def _design_checks(self) -> list[Check]:
+        return [overlap_check(self._fit), balance_check(self._fit)]
 
     def _headline(self) -> pd.DataFrame:
-        population, treatment = leading_population(self._fit), self._fit.dataset.encoder.treatment
-        assert treatment is not None
-        table, suffix = self.ate(population), "" if population == "all" else f" ({population})"
-        return table.rename(lambda name: (treatment.name if len(table) == 1 else f"{treatment.name} {name}") + suffix)
+        population = self._leading().name
+        table = self.ate(population)
+        treatment = self._fit.dataset.treatment.name
+        names = [treatment] if len(table) == 1 else [f"{treatment} {contrast}" for contrast in table.index]
+        suffix = "" if population == "all" else f" ({population})"
+        return table.set_axis(pd.Index([name + suffix for name in names], name=table.index.name))
 
+    def _along(self, name: str) -> pd.DataFrame:
+        return self.effect_curve(name, self._leading().name)
 
-@dataclass(frozen=True, eq=False, repr=False)
-class DidResult(EffectResult):
-    """What `did` returns. Its rows are units."""
+    def _plots(self, labels: dict[str, str]) -> dict[str, Plot]:
+        def sorted_effects(groups: int = 5) -> Drawings:
+            return [panel("dots", self.sorted_effects(groups), "Group, by predicted effect", self._axis)]
 
-    _periods: pd.Index
-    _start: int
+        def ranking_curve(kind: str, y: str) -> Drawings:
+            return [panel("bands", self.ranking_curve(kind), "Share with the highest predicted effect", y, shares=True)]
 
-    def _by_period(self, positions: range, level: float) -> pd.DataFrame:
+        return super()._plots(labels) | {
+            "sorted_effects": sorted_effects,
+            "toc": partial(ranking_curve, "toc", "Effect above the average"),
+            "qini": partial(ranking_curve, "qini", "Gain over treating at random"),
+        }
+
+    def _raw_comparison(self) -> dict[str, Estimates]:
+        return {"raw difference" if self._fit.dataset.arms else "raw slope": least_squares(self._fit, adjusted=False)}
+
+    def _comparisons(self) -> dict[str, Estimates]:
+        """Textbook estimates on the same rows, for the report."""
+        return self._raw_comparison() | {"OLS": least_squares(self._fit, adjusted=True)}
+
+    def _average_blocks(self, writer: Writer, leading: Population) -> list[Block]:
         fit = self._fit
-        tables = [fit.once(("period", i), lambda i=i: period_effect(fit, i)).tidy(level) for i in positions]  # type: ignore[misc]
-        return pd.concat(tables or [self.ate().iloc[:0]]).set_axis(self._periods[list(positions)].rename("period"))
+        in_memory = not fit.rows.partitioned
+        populations = [leading, *(fit.loss.averages.populations if fit.loss.assignment and in_memory else [])]
+        supported = [population for population in dict.fromkeys(populations) if not lack_of_support(fit, population)]
+        tables = {population.label: self.ate(population.name) for population in supported}
+        comparisons = {}
+        if writer.full and in_memory:
+            with suppress(OrthostatError):
+                comparisons = self._raw_comparison()
+                comparisons = self._comparisons()
+        blocks = effect_sections.averages(writer, tables, comparisons)
+        if fit.settings.repeats > 1 and leading in supported:
+            blocks.append(effect_sections.across_splits(self.splits()))
+        return blocks
 
-    @on_cores
-    def placebo(self, level: float = 0.95) -> pd.DataFrame:
-        """Effects in the periods before adoption, against the last of them. Under parallel trends they are zero."""
-        return self._by_period(range(self._start - 1), level)
+    def _heterogeneity_blocks(self, writer: Writer, population: Population) -> list[Block]:
+        fit = self._fit
+        if not fit.dataset.encoder.modifier_count or lack_of_support(fit, population):
+            return []
 
-    @on_cores
-    def by_period(self, level: float = 0.95) -> pd.DataFrame:
-        """The placebo effects, and then the effect in each period from adoption on."""
-        return pd.concat([self.placebo(level), self._by_period(range(self._start, len(self._periods)), level)])
+        def coefficients() -> list[Block]:
+            if fit.target.parametric:
+                return [writer.table("Coefficients", self.tidy(), self._coefficient_note())]
+            if fit.rows.partitioned and not writer.full:
+                return []
+            projection = self.blp(population=population.name)
+            return [writer.table("Best linear projection", projection, self._coefficient_note())]
 
-    def _quick_checks(self) -> list:
-        p_value = simes(list(self.placebo()["p_value"]))
-        if np.isnan(p_value):
-            check = Check(
-                "parallel_trends", p_value, "unknown", "There is no earlier period in which to compare trends."
-            )
-        elif p_value < 0.05:
-            message = (
-                f"The groups were already drifting apart before adoption ({p_phrase(p_value)}). "
-                "Add covariates that explain it, or choose closer controls."
-            )
-            check = Check("parallel_trends", p_value, "fail" if p_value < 0.001 else "warn", message)
+        def tests() -> list[Block]:
+            return effect_sections.tests(writer, self.heterogeneity(), self.who_benefits) if writer.full else []
+
+        caption = (
+            f"The average effect along each leading modifier, {population.phrase}. "
+            "Bands and intervals are joint within each panel, at 95%."
+        )
+        curves = writer.attempt(lambda: writer.figures({"effect": caption}))
+        tested = writer.attempt(tests)
+        return [*tested[:1], *curves, *writer.attempt(coefficients), *tested[1:]]
+
+    def _story(self, writer: Writer) -> Story:
+        population = self._leading()
+        if lack_of_support(self._fit, population):
+            answer = ["No average effect can be estimated, because the arms do not overlap."]
         else:
-            check = Check(
-                "parallel_trends",
-                p_value,
-                "ok",
-                f"The placebo effects before adoption are consistent with zero ({p_phrase(p_value)}).",
-            )
-        return [*super()._quick_checks(), check]
+            answer = effect_sections.answer(writer, self.ate(population.name), population)
+        sections = {
+            "estimates": Section("Average effects", self._average_blocks(writer, population)),
+            "heterogeneity": Section("How the effect varies", self._heterogeneity_blocks(writer, population)),
+            "fitted": self._fitted_class(),
+        }
+        loss = self._fit.loss.averages
+        if loss.doubly_robust:
+            return Story(answer, sections, method="Average effects come from the doubly robust scores.")
+        return Story(answer, sections, {"Estimand": loss.estimand}, "Average effects come from the orthogonal scores.")

@@ -19,11 +19,6 @@ from tests.pages import leaks, printed, tables
 ARGUMENTS = {"by": "x", "targets": ["constant", "linear"], "rmse": 0.01}
 # Each of these has a test of its own below.
 APART = {"plot", "report"}
-# Members and plots that some results offer only to refuse, and members whose values do not pickle.
-# Each is a fault, and the checks are exact once these are empty.
-MAY_REFUSE = {"anderson_rubin", "first_stage_f", "guarantee", "predict_interval", "sensitivity"}
-PLOTS_MAY_REFUSE = {"budget", "effect", "periods", "qini", "sensitivity", "sorted_effects", "toc", "tree"}
-UNPICKLED = {"rates"}
 
 
 def members(owner):
@@ -42,14 +37,7 @@ def use(owner, name, **keywords):
 
 def values_of(owner):
     """What each member gives, by name."""
-    values = {}
-    for name in members(owner):
-        try:
-            values[name] = use(owner, name)
-        except OrthostatError:
-            if name not in MAY_REFUSE:
-                raise
-    return values
+    return {name: use(owner, name) for name in members(owner)}
 
 
 @cache
@@ -116,7 +104,7 @@ def test_every_plot_works(case):
         try:
             figure = fit.plot(kind)
         except OrthostatError as error:
-            if kind in PLOTS_MAY_REFUSE or "nothing to show" in str(error):
+            if "nothing to show" in str(error):
                 continue
             raise
         assert isinstance(figure, Figure), kind
@@ -168,5 +156,4 @@ def test_a_result_pickles(case):
 
 def test_what_a_result_returns_pickles(case):
     for name, value in shared_values(case).items():
-        if name not in UNPICKLED:
-            assert repr(pickle.loads(pickle.dumps(value))) == repr(value), name
+        assert repr(pickle.loads(pickle.dumps(value))) == repr(value), name

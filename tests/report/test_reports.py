@@ -50,7 +50,7 @@ def test_plots_are_figures(default_fit):
     ]:
         assert default_fit.plot(kind).axes[0].has_data()
     assert default_fit.plot("sensitivity", benchmark="X3")._repr_png_().startswith(b"\x89PNG")
-    for kind, message in [("pie", "overlap"), ("tree", "policy")]:
+    for kind, message in [("pie", "overlap"), ("tree", "not known")]:
         with pytest.raises(OrthostatError, match=message):
             default_fit.plot(kind)
 

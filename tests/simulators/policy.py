@@ -28,5 +28,4 @@ TREE = Case(
     # With no covariates, the confounded difference in means is so large that the rule treats everyone.
     textbook=slope_on_treatment,
     inner_splits=True,
-    faults={"default_plot": "A rule's default plot asks for intervals that a rule does not have."},
 )

@@ -1,66 +1,55 @@
-"""Which loss a design and its keywords call for."""
-
-from collections.abc import Sequence
+"""Which design the data and keywords call for."""
 
 import numpy as np
-import pandas as pd
 
-from orthostat.data.dataset import Dataset
+from orthostat.data.columns import is_partitioned
+from orthostat.data.dataset import Dataset, build
 from orthostat.data.roles import Roles
-from orthostat.designs.dose.losses import Derivative, DoseGrid
-from orthostat.designs.fixed_effects.loss import FixedEffects
-from orthostat.designs.instrument.losses import Compliers, PartiallyLinear
-from orthostat.designs.unconfounded.losses import DoublyRobust, Plugin, Residual, Riesz
-from orthostat.errors import OrthostatError, require_choice
-from orthostat.fitting.loss import Loss
-
-LOSSES = ("auto", "r", "dr", "riesz", "plugin")
-
-
-def require_compatible(loss: str, roles: Roles) -> None:
-    require_choice("loss", loss, LOSSES)
-    if (roles.instruments and loss != "auto") or (roles.absorb and loss not in ("auto", "r")):
-        raise OrthostatError(f"`instrument` and `absorb` have losses of their own. Leave out loss={loss!r}.")
-    if loss == "riesz" and roles.propensity is not None:
-        raise OrthostatError('loss="riesz" learns the weights that `propensity` would give. Leave out one of them.')
+from orthostat.designs.cate import CateCall
+from orthostat.designs.dose import result as dose
+from orthostat.designs.fixed_effects import result as fixed_effects
+from orthostat.designs.fixed_effects.reading import clustered_by_default
+from orthostat.designs.instrument import result as instrument
+from orthostat.designs.steps import read_roles
+from orthostat.designs.unconfounded import result as unconfounded
+from orthostat.errors import OrthostatError
+from orthostat.results.effects import EffectResult
+from orthostat.targets.aggregates import resolve
 
 
-def effect_loss(dataset: Dataset, loss: str, flexible: bool) -> Loss:
-    if dataset.roles.instruments:
-        simple = dataset.arms == 2 and dataset.encoder.instruments.arms and not dataset.roles.absorb
-        return Compliers(dataset) if simple else PartiallyLinear(dataset)
-    if dataset.roles.absorb:
-        return FixedEffects(dataset, flexible)
-    if loss == "r" or (loss == "auto" and not dataset.arms):
-        return Residual(dataset)
-    if not dataset.arms and loss == "dr":
-        raise OrthostatError('loss="dr" needs arms. For a dose use "r" or "riesz"; for its values as arms, write C(T).')
-    if not dataset.arms:
-        return Derivative(dataset, corrected=loss == "riesz")
-    if loss in ("auto", "dr"):
-        # Weights would change which linear approximation a coefficient describes, so only flexible classes get them.
-        return DoublyRobust(dataset, precise=loss == "auto" and flexible)
-    return Riesz(dataset) if loss == "riesz" else Plugin(dataset)
-
-
-def policy_loss(dataset: Dataset, doses: Sequence[float] | None, precise: bool) -> Loss:
-    observed, treatment = dataset.rows.held.t, dataset.encoder.treatment
-    assert treatment is not None
-    if dataset.arms and doses is not None:
-        raise OrthostatError("`doses` is for a continuous treatment, and this one has arms.")
-    if dataset.arms:
-        return DoublyRobust(dataset, precise)
-    if treatment.values <= 10:
+def _partitioned(call: CateCall, roles: Roles) -> Dataset:
+    target = resolve(call.target)
+    refused = {
+        f"target={target.name!r}": not target.distributable,
+        "loss='riesz'": call.loss == "riesz",
+        "`instrument`": roles.others["instrument"],
+        "`absorb`": roles.absorb,
+        "two-way `cluster`": len(roles.cluster) > 1,
+        "`folds` as a list of labels": np.ndim(call.folds),  # type: ignore[arg-type]
+    }
+    if names := [name for name, asked in refused.items() if asked]:
         raise OrthostatError(
-            f"{treatment.name!r} has only {treatment.values} values. Write C({treatment.name}) to choose among them."
+            f"{' and '.join(names)} cannot be used with a Dask DataFrame. Fit a sample in memory instead."
         )
-    if doses is None:
-        decimals = 1 - int(np.floor(np.log10(observed.std())))
-        grid = np.unique(np.round(np.quantile(observed, np.linspace(0.1, 0.9, 7)), decimals))
+    from orthostat.data import partitions
+
+    return partitions.build(roles, call.data)
+
+
+def estimate(call: CateCall) -> EffectResult:
+    roles, frame = read_roles(call, absorb=call.absorb, others={"instrument": call.instrument})
+    instruments = roles.others["instrument"]
+    if (instruments and call.loss != "auto") or (roles.absorb and call.loss not in ("auto", "r")):
+        raise OrthostatError(f"`instrument` and `absorb` have losses of their own. Leave out loss={call.loss!r}.")
+    if is_partitioned(call.data):
+        dataset = _partitioned(call, roles)
     else:
-        grid = pd.unique(np.asarray(doses, float))
-    if len(grid) < 2 or (doses is not None and not ((grid >= observed.min()) & (grid <= observed.max())).all()):
-        raise OrthostatError(
-            f"`doses` needs two or more values from {observed.min():g} to {observed.max():g}, the range in the data."
-        )
-    return DoseGrid(dataset, grid)
+        dataset = build(clustered_by_default(roles, frame), frame)
+
+    if instruments:
+        return instrument.estimate(call, dataset, instruments)
+    if roles.absorb:
+        return fixed_effects.estimate(call, dataset)
+    if dataset.arms:
+        return unconfounded.estimate(call, dataset, call.loss)
+    return dose.estimate(call, dataset, call.loss)

@@ -1,6 +1,6 @@
 """A user's loss in the pipeline, with the automatic debiasing of Appendix D."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,125 +8,163 @@ from orthostat.core.features import Problem
 from orthostat.core.risk import LOGISTIC, SQUARE, Risk
 from orthostat.core.rows import Array, Rows
 from orthostat.data.dataset import Dataset
-from orthostat.data.sample import Sample
+from orthostat.data.sample import Quantity, Sample
 from orthostat.designs.custom.written import Mean, PointwiseLoss, WrittenRisk
-from orthostat.designs.unconfounded.losses import assignment_of
 from orthostat.errors import OrthostatError, suggestion
+from orthostat.fitting.assignment import Assignment
 from orthostat.fitting.crossfit import CrossFitter
-from orthostat.fitting.learners import Nuisance
 from orthostat.fitting.loss import Loss
+from orthostat.fitting.nuisance import TREATMENT, Nuisance
+from orthostat.fitting.population import EVERYONE
+
+# A nuisance is moved by this share of its scale, to take a derivative.
+STEP = 1e-3
 
 
 class Custom(Loss):
-    """With `debiased`, the loss gains <a(w), u - g(w)> theta for each nuisance g = E[u | w].
+    """The loss as it was written."""
 
-    a is the regression of the loss's mixed derivative in theta and g, taken at a first fit.
-    """
-
+    title = "user-written"
     estimand = "the function of the modifiers that minimizes the given loss"
     assumption = "the loss is orthogonal in each nuisance, which `check_orthogonality` measures"
 
     def __init__(self, written: PointwiseLoss, dataset: Dataset) -> None:
-        self.written, self.dataset, self.constants = written, dataset, written.constants
+        self.written = written
         self.outputs = written.outputs
-        self.title, self.stages = ("debiased user-written", 3) if written.debiased else ("user-written", 1)
-        self.means = {name: mean if isinstance(mean, Mean) else Mean(mean) for name, mean in written.nuisances.items()}
-        self.declared = [self._nuisance(name, mean) for name, mean in self.means.items()]
-        self.nuisances = list(self.declared)
-        if written.debiased and any(mean.by_arm for mean in self.means.values()):
-            self.assignment, self.populations = assignment_of(dataset), ("all",)
-            self.nuisances.append(self.assignment.nuisance)
-        self.known = [name for name, mean in self.means.items() if mean == Mean("t") and dataset.arms == 2]
-        if dataset.roles.propensity is not None and not (self.known or self.assignment):
-            raise OrthostatError("This loss has no nuisance that `propensity` could stand for. Leave it out.")
-        self.template: WrittenRisk | None = None
+        self.constants = written.constants
+        self.has_treatment = dataset.encoder.treatment is not None
+        self.nuisances = [
+            self._nuisance(dataset, name, mean if isinstance(mean, Mean) else Mean(mean))
+            for name, mean in written.nuisances.items()
+        ]
+        self.calibration: WrittenRisk | None = None
 
     def _data(self, sample: Sample) -> dict[str, Array]:
-        columns = {name: sample.values[f"column {name}"] for name in self.written.columns}
-        return columns | {"y": sample.y} | ({"t": sample.t.astype(float)} if self.dataset.encoder.treatment else {})
+        data = {name: sample.extras[name] for name in self.written.columns} | {"y": sample.y}
+        return data | {"t": sample.t.astype(float)} if self.has_treatment else data
 
-    def _nuisance(self, name: str, mean: Mean) -> Nuisance:
-        data = self._data(self.dataset.rows.held)
-        if isinstance(mean.of, str) and mean.of not in data:
+    def _nuisance(self, dataset: Dataset, name: str, mean: Mean) -> Nuisance:
+        held = dataset.rows.held
+        if isinstance(mean.of, str) and mean.of not in self._data(held):
             raise OrthostatError(
-                f"The nuisance {name!r} is a mean of {mean.of!r}, which the loss lacks. {suggestion(mean.of, data)}"
+                f"The nuisance {name!r} is a mean of {mean.of!r}, which the loss lacks. "
+                f"{suggestion(mean.of, self._data(held))}"
             )
-        if mean.by_arm and not self.dataset.arms:
+        if mean.by_arm and not dataset.arms:
             raise OrthostatError(f"The nuisance {name!r} is by arm, so the formula needs a treatment with arms.")
-        if name == "propensity" and (self.written.debiased or self.dataset.roles.propensity is not None):
-            raise OrthostatError("The name 'propensity' is taken here. Give that nuisance another.")
 
         def response(sample: Sample) -> Array:
             data = self._data(sample)
             return np.asarray(data[mean.of] if isinstance(mean.of, str) else mean.of(data), float)
 
-        values = response(self.dataset.rows.held)
-        if values.shape != (len(self.dataset.rows.held),) or not np.isfinite(values).all():
+        values = response(held)
+        if values.shape != (len(held),) or not np.isfinite(values).all():
             raise OrthostatError(f"The nuisance {name!r} must be the mean of one finite number per row.")
-        role, shape = (
-            "treatment" if mean.of == "t" else "outcome",
-            LOGISTIC if np.isin(values, (0, 1)).all() else SQUARE,
-        )
-        return Nuisance(
-            name, role, response, shape, arm=(lambda s: s.t) if mean.by_arm else None, arms=self.dataset.arms
-        )
-
-    def _plain(self, sample: Sample) -> WrittenRisk:
-        nuisances = {n.name: sample.values[n.name] if n.arm else sample.values[n.name][:, 0] for n in self.declared}
-        zeros, weight = np.zeros((len(sample), len(self.written.outputs))), sample.weight[:, None]
-        risk = WrittenRisk(zeros, weight, loss=self.written, data=self._data(sample), nuisances=nuisances)
-        self.template = self.template or risk.calibrated()[:1]
-        return replace(risk, steps=self.template.steps, centre=self.template.centre, shape=self.template.shape)
-
-    def _mixed_derivative(self, sample: Sample, nuisance: Nuisance, column: int) -> Array:
-        values = sample.values[nuisance.name]
-        step = 1e-3 * (
-            np.minimum(values, 1 - values).clip(1e-4) if nuisance.shape is LOGISTIC else nuisance.observed(sample).std()
-        )
-        move = step * (np.arange(values.shape[1]) == column)
-        above, below = (
-            self._plain(sample.adding(**{nuisance.name: values + sign * move})).gradient(sample.values["first fit"])
-            for sign in (1, -1)
-        )
-        return (above - below) / (2 * move.sum(-1, keepdims=True) * sample.weight[:, None])
-
-    def _corrections(self) -> dict[str, tuple[Nuisance, int]]:
-        columns = [(n, column) for n in self.declared for column in range(n.arms if n.arm else 1)]
-        return {f"correction for {n.name}" + (f"[{j}]" if n.arm else ""): (n, j) for n, j in columns}
+        role = "treatment" if mean.of == "t" else "outcome"
+        shape = LOGISTIC if np.isin(values, (0, 1)).all() else SQUARE
+        nuisance = Nuisance(name, role, response, shape, arm=TREATMENT if mean.by_arm else None, arms=dataset.arms)
+        if mean == Mean("t") and dataset.arms == 2 and (known := Assignment.of_treatment(dataset).nuisance.known):
+            return replace(nuisance, known=lambda sample: known(sample)[:, 1:])
+        return nuisance
 
     def prepare(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
-        if "propensity" in rows.held.values:
-            rows = rows.map(
-                lambda sample: sample.adding(**dict.fromkeys(self.known, sample.values["propensity"][:, 1:]))
-            )
         rows = crossfit(rows, *self.nuisances)
-        self._plain(rows.held)
-        if not self.written.debiased:
-            return rows
+        self.calibration = self._uncalibrated(rows.held).calibrated()[:1]
+        return rows
 
-        def first(sample: Sample) -> Problem:
-            return sample.problem(self._plain(sample), constants=self.constants)
-
-        held = crossfit(rows, Nuisance("first fit", "target", problem=first, stage=1)).held
-        requests = []
-        for name, (nuisance, column) in self._corrections().items():
-            derivative = self._mixed_derivative(held, nuisance, column)
-            # A derivative that is constant but for rounding needs no regression.
-            flat = derivative.std(0) <= 1e-5 * np.abs(derivative).mean(0)
-            held = held.adding(**{f"derivative {name}": np.where(flat, derivative.mean(0), derivative)})
-            requests.append(Nuisance(name, "sieve", lambda s, key=f"derivative {name}": s.values[key], stage=2))  # type: ignore[misc]
-        return crossfit(Rows(held), *requests)
+    def _uncalibrated(self, sample: Sample) -> WrittenRisk:
+        nuisances = {n.name: n(sample) if n.arm else n(sample)[:, 0] for n in self.nuisances}
+        zeros = np.zeros((len(sample), len(self.outputs)))
+        weight = sample.weight[:, None]
+        return WrittenRisk(zeros, weight, loss=self.written, data=self._data(sample), nuisances=nuisances)
 
     def risk(self, sample: Sample) -> Risk:
-        risk = self._plain(sample)
-        if not self.written.debiased:
-            return risk
+        found = self.calibration
+        assert found is not None
+        return replace(self._uncalibrated(sample), steps=found.steps, centre=found.centre, shape=found.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """For one column of one nuisance: the loss's mixed derivative at the first fit, and its regression a."""
+
+    nuisance: Nuisance
+    column: int
+    derivative: Quantity
+    regression: Nuisance
+
+    @classmethod
+    def of(cls, nuisance: Nuisance, column: int) -> "Correction":
+        derivative = Quantity(f"derivative in {nuisance.name}")
+        regression = Nuisance(f"correction for {nuisance.name}", "sieve", derivative, stage=2)
+        return cls(nuisance, column, derivative, regression)
+
+
+class Debiased(Loss):
+    """The written loss, plus <a(w), u - g(w)> theta for each nuisance g = E[u | w].
+
+    a is the regression of the loss's mixed derivative in theta and g, taken at a first fit. Where g is by arm, the
+    residual u - g is seen in that arm only, and is weighted by its inverse propensity.
+    """
+
+    title = "debiased user-written"
+    estimand = Custom.estimand
+    assumption = Custom.assumption
+    stages = 3
+
+    def __init__(self, plain: Custom, dataset: Dataset) -> None:
+        self.plain = plain
+        self.outputs = plain.outputs
+        self.constants = plain.constants
+        self.nuisances = list(plain.nuisances)
+        if any(nuisance.arm for nuisance in plain.nuisances):
+            self.assignment = Assignment.of_treatment(dataset)
+            self.populations = (EVERYONE,)
+            self.nuisances.append(self.assignment.nuisance)
+        self.first_fit = Nuisance("first fit", "target", problem=self._plain_problem, stage=1)
+        self.corrections = [
+            Correction.of(nuisance, column)
+            for nuisance in plain.nuisances
+            for column in range(nuisance.arms if nuisance.arm else 1)
+        ]
+
+    def _plain_problem(self, sample: Sample) -> Problem:
+        return self.plain.problem(sample)
+
+    def _mixed_derivative(self, sample: Sample, nuisance: Nuisance, column: int) -> Array:
+        """By central differences: n by outputs."""
+        values = nuisance(sample)
+        if nuisance.shape is LOGISTIC:
+            scale = np.minimum(values, 1 - values).clip(1e-4)
+        else:
+            scale = nuisance.observed(sample).std()
+        move = STEP * scale * (np.arange(values.shape[1]) == column)
+        first = self.first_fit(sample)
+        above = self.plain.risk(sample.carrying(nuisance, values + move)).gradient(first)
+        below = self.plain.risk(sample.carrying(nuisance, values - move)).gradient(first)
+        derivative = (above - below) / (2 * move.sum(-1, keepdims=True) * sample.weight[:, None])
+        # A derivative that is constant but for rounding needs no regression.
+        flat = derivative.std(0) <= 1e-5 * np.abs(derivative).mean(0)
+        return np.where(flat, derivative.mean(0), derivative)
+
+    def prepare(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
+        rows = self.plain.prepare(crossfit(rows, *self.nuisances), crossfit)
+        sample = crossfit(rows, self.first_fit).held
+        for correction in self.corrections:
+            derivative = self._mixed_derivative(sample, correction.nuisance, correction.column)
+            sample = sample.carrying(correction.derivative, derivative)
+        return crossfit(Rows(sample), *(correction.regression for correction in self.corrections))
+
+    def risk(self, sample: Sample) -> Risk:
+        risk = self.plain.risk(sample)
         linear = np.zeros(risk.response.shape)
-        for name, (nuisance, column) in self._corrections().items():
-            residual = nuisance.response(sample) - sample.values[nuisance.name][:, column]
+        for correction in self.corrections:
+            nuisance = correction.nuisance
+            column = correction.column
+            residual = nuisance.response(sample) - nuisance(sample)[:, column]
             if nuisance.arm and self.assignment:
                 residual = residual * (sample.t == column) / self.assignment.propensity(sample)[:, column]
-            linear += sample.values[name] * (sample.weight * residual)[:, None]
+            linear += correction.regression(sample) * (sample.weight * residual)[:, None]
         return replace(risk, linear=linear)
 
     def noise_weight(self, sample: Sample) -> Array | None:
@@ -136,5 +174,5 @@ class Custom(Loss):
         return np.tile(1 / own, len(self.outputs))
 
     @property
-    def naive(self) -> Loss | None:
-        return Custom(replace(self.written, debiased=False), self.dataset) if self.written.debiased else None
+    def naive(self) -> Loss:
+        return self.plain

@@ -61,6 +61,14 @@ class PointwiseLoss:
             raise OrthostatError("A loss needs a function, a list of output names, and no more constants than outputs.")
 
 
+def as_loss(loss: Any) -> PointwiseLoss:
+    if isinstance(loss, PointwiseLoss):
+        return loss
+    if not callable(loss):
+        raise OrthostatError(f"The loss must be an orthostat.Loss or a function, not a {type(loss).__name__}.")
+    return PointwiseLoss(loss)
+
+
 class NotQuadratic(Square):
     """The shape of a written loss about which nothing more is known. It tells solvers to iterate."""
 

@@ -11,7 +11,7 @@ from orthostat.data.dataset import Dataset, account_for, assemble
 from orthostat.data.encoder import Encoder
 from orthostat.data.matrix import Matrix
 from orthostat.data.roles import Roles
-from orthostat.data.sample import Source
+from orthostat.data.sample import Quantity, Source
 from orthostat.data.treatment import Treatment, single_column
 from orthostat.errors import OrthostatError, listing, warn
 
@@ -41,11 +41,13 @@ def _adoption(treated: Array, periods: pd.Index, name: str) -> int:
     return int(first.min())
 
 
-def build_panel(roles: Roles, frame: pd.DataFrame, unit: str, time: str) -> tuple[Dataset, pd.Index, int]:
-    """The design, the periods, and the position of the first treated one.
+def build_panel(
+    roles: Roles, frame: pd.DataFrame, unit: str, time: str, quantity: Quantity
+) -> tuple[Dataset, pd.Index, int]:
+    """The dataset, the periods, and the position of the first treated one.
 
     The outcome is its mean after adoption minus its value in the last period before. Covariates, weights and
-    clusters come from that period. `values["changes"]` has every period's change from it.
+    clusters come from that period. `quantity` has every period's change from it.
     """
     require_columns(frame, [unit, time], "`did`")
     assert roles.treatment is not None
@@ -94,5 +96,5 @@ def build_panel(roles: Roles, frame: pd.DataFrame, unit: str, time: str) -> tupl
     encoder = Encoder(roles, base[usable])
     encoder.binary_outcome = False
     sample = encoder.encode(Source(base), usable)
-    sample = replace(sample, y=changes[usable, start:].mean(1)).adding(changes=changes[usable])
+    sample = replace(sample, y=changes[usable, start:].mean(1)).carrying(quantity, changes[usable])
     return assemble(encoder, Rows(sample), " and ".join(notes)), periods, start

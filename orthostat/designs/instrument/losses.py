@@ -1,7 +1,6 @@
-"""Effects identified by an instrument."""
+"""Losses for effects that an instrument identifies."""
 
 from dataclasses import replace
-from operator import attrgetter
 
 import numpy as np
 
@@ -9,16 +8,26 @@ from orthostat.core.features import Problem
 from orthostat.core.risk import LOGISTIC, SQUARE, Risk
 from orthostat.core.rows import Array, Rows
 from orthostat.data.dataset import Dataset
-from orthostat.data.sample import Sample
-from orthostat.designs.fixed_effects.loss import levels_of
-from orthostat.designs.unconfounded.losses import outcome_mean
+from orthostat.data.sample import Quantity, Sample
+from orthostat.designs.instrument.reading import Instruments
 from orthostat.errors import OrthostatError
 from orthostat.fitting.assignment import Assignment
 from orthostat.fitting.crossfit import CrossFitter
-from orthostat.fitting.learners import MODIFIERS, Nuisance
 from orthostat.fitting.loss import Loss, Scores
+from orthostat.fitting.nuisance import (
+    MODIFIERS,
+    OUTCOME,
+    TREATMENT,
+    Nuisance,
+    mean_outcome,
+    mean_treatment,
+    outcome_shape,
+)
+from orthostat.fitting.population import EVERYONE, Population
 from orthostat.fitting.precision import add_precision
 from orthostat.numerics.newton import solve
+
+COMPLIERS = replace(EVERYONE, label="compliers", phrase="among compliers")
 
 
 class Instrumented(Loss):
@@ -29,138 +38,148 @@ class Instrumented(Loss):
     """
 
     title = "instrumental-variable"
-    populations = ("all",)
-    weighs = True
     assumption = (
         "the instrument is as good as random given the covariates, and moves the outcome only through the treatment"
     )
+    populations = (EVERYONE,)
+    weighs = True
+    endogenous = True
+
+    def __init__(self, instruments: Instruments) -> None:
+        self.instruments = instruments
+        self.strength = Nuisance("strength", "auto", self._first_stage_score, features=MODIFIERS)
+        self.first_fit = Quantity("first effect")
+
+    def _first_stage_score(self, sample: Sample) -> Array:
+        return self.scores(sample, EVERYONE).denominator
+
+    def prepare_scores(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
+        return crossfit(rows, *self.nuisances)
 
     def prepare(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
-        rows = self.first_stage(rows, crossfit)
-        rows = crossfit(
-            rows, Nuisance("strength", "auto", lambda s: self.scores(s, "all").denominator, features=MODIFIERS)
-        )
-        scores, weight = self.scores(rows.held, "all"), rows.held.weight
+        rows = crossfit(self.prepare_scores(rows, crossfit), self.strength)
+        scores = self.scores(rows.held, EVERYONE)
+        weight = rows.held.weight
         average = weight @ scores.numerator / (weight @ scores.denominator)
 
         def around_average(sample: Sample) -> Problem:
             return sample.problem(self._around(sample, average))
 
-        return crossfit(rows, Nuisance("first effect", "auto", problem=around_average))
-
-    def first_stage(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
-        return crossfit(rows, *self.nuisances)
+        first_fit = Nuisance("first effect", "auto", problem=around_average)
+        return crossfit(rows, first_fit).map(lambda sample: sample.carrying(self.first_fit, first_fit(sample)))
 
     def _around(self, sample: Sample, first: Array) -> Risk:
-        scores, strength = self.scores(sample, "all"), sample.values["strength"]
+        scores = self.scores(sample, EVERYONE)
+        strength = self.strength(sample)
         response = scores.numerator + first * (strength - scores.denominator)
         return Risk(response, sample.weight[:, None] * self.precision(sample), loading=strength)
 
     def risk(self, sample: Sample) -> Risk:
-        return self._around(sample, sample.values["first effect"])
+        return self._around(sample, self.first_fit(sample))
 
-    def first_stages(self, sample: Sample) -> tuple[Array, Array]:
-        """Reduced-form and first-stage scores, a column per instrument."""
-        scores = self.scores(sample, "all")
+    def stage_scores(self, sample: Sample) -> tuple[Array, Array]:
+        """Reduced-form and first-stage scores, each n by instruments."""
+        scores = self.scores(sample, EVERYONE)
         return scores.numerator, scores.denominator
 
 
 class Compliers(Instrumented):
-    """A binary instrument for a binary treatment."""
+    """A binary instrument for a binary treatment. N and D are doubly robust scores for its effects on Y and T."""
 
     estimand = (
         "the average effect among compliers (units whose treatment follows the instrument) with the same modifiers"
     )
     assumption = Instrumented.assumption + "; and it pushes no unit the opposite way to the rest"
+    populations = (COMPLIERS,)
     doubly_robust = True
     assignment: Assignment
+    precision_weights: Quantity
 
-    def __init__(self, dataset: Dataset) -> None:
-        instrument, held = dataset.encoder.instruments.arms, dataset.rows.held
-        assert instrument is not None and instrument.arms is not None
-        name, values = instrument.name, instrument.arms
-
-        def arm(sample: Sample) -> Array:
-            return sample.values["instruments"][:, 0]
-
-        for value, code in zip(values, range(2)):
-            if len(np.unique((held.position if held.cluster is None else held.cluster)[arm(held) == code])) < 2:
+    def __init__(self, dataset: Dataset, instruments: Instruments) -> None:
+        super().__init__(instruments)
+        variable = instruments.arms
+        assert variable is not None and variable.arms is not None
+        held = dataset.rows.held
+        arm = self._arm(held)
+        for code, value in enumerate(variable.arms):
+            if len(np.unique(held.unit[arm == code])) < 2:
                 raise OrthostatError(
-                    f"The instrument {name!r} is {value} in one row or cluster only. It needs at least 2."
+                    f"The instrument {variable.name!r} is {value} in one row or cluster only. It needs at least 2."
                 )
-        shares = np.bincount(arm(held), held.weight) / held.weight.sum()
-        self.assignment = Assignment(
-            [f"{name} = {v}" for v in values], shares, dataset.roles.propensity is not None, arm
-        )
-        self.nuisances = [
-            self.assignment.regression("outcome", "outcome", attrgetter("y"), dataset.encoder.binary_outcome),
-            self.assignment.regression("uptake", "treatment", attrgetter("t"), binary=True),
-            self.assignment.nuisance,
-        ]
+        shares = np.bincount(arm, held.weight) / held.weight.sum()
+        self.assignment = Assignment.of_variable(dataset, variable, shares, self._arm)
+        self.outcome = self.assignment.regression("outcome", "outcome", OUTCOME, outcome_shape(dataset))
+        self.uptake = self.assignment.regression("uptake", "treatment", TREATMENT, LOGISTIC)
+        self.nuisances = [self.outcome, self.uptake, self.assignment.nuisance]
+        self.precision_weights = Quantity("precision")
 
-    def first_stage(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
-        return add_precision(crossfit(rows, *self.nuisances), crossfit, self.assignment, None)
+    def _arm(self, sample: Sample) -> Array:
+        return self.instruments(sample)[:, 0]
 
-    def scores(self, sample: Sample, population: str) -> Scores:
-        reduced = self.assignment.scores(sample, sample.y, sample.values["outcome"], "all")
-        first = self.assignment.scores(sample, sample.t, sample.values["uptake"], "all")
-        return Scores(reduced.numerator, first.numerator, reduced.riesz)
+    def prepare_scores(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
+        rows = crossfit(rows, *self.nuisances)
+        return add_precision(rows, crossfit, self.precision_weights, self.assignment, None)
+
+    def scores(self, sample: Sample, population: Population) -> Scores:
+        reduced_form = self.assignment.scores(sample, sample.y, self.outcome(sample), EVERYONE)
+        first_stage = self.assignment.scores(sample, sample.t, self.uptake(sample), EVERYONE)
+        return Scores(reduced_form.numerator, first_stage.numerator, reduced_form.riesz)
 
 
 class PartiallyLinear(Instrumented):
-    """Any instruments for one treatment: two-stage least squares on the residuals."""
+    """Any instruments for one treatment: two-stage least squares on what the covariates leave of Y, T and Z."""
 
     estimand = (
         "the effect of one more unit of treatment among units with the same modifiers, "
         "weighted by how far the instrument moves them"
     )
+    mean_treatment: Nuisance
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, instruments: Instruments) -> None:
+        super().__init__(instruments)
         if dataset.arms > 2:
             raise OrthostatError("`instrument` needs a binary or a continuous treatment, not several arms.")
-        if dataset.roles.propensity is not None:
-            raise OrthostatError(
-                "With `instrument`, `propensity` is the instrument's, and needs both it and the treatment binary."
-            )
-        binary = LOGISTIC if dataset.encoder.instruments.arms else SQUARE
         self.nuisances = [
-            outcome_mean(dataset),
-            Nuisance("mean treatment", "treatment", attrgetter("t"), LOGISTIC if dataset.arms else SQUARE),
-            Nuisance("mean instrument", "treatment", lambda sample: sample.values["instruments"], binary),
+            mean_outcome(dataset),
+            mean_treatment(LOGISTIC if dataset.arms else SQUARE),
+            Nuisance("mean instrument", "treatment", instruments, LOGISTIC if instruments.arms else SQUARE),
         ]
-
-        if dataset.roles.absorb:
+        if dataset.rows.held.absorbed:
             if dataset.encoder.modifier_count:
                 raise OrthostatError(
                     "With both `instrument` and `absorb`, only the average is identified here. "
                     "Write `Y ~ T | 1 | controls`."
                 )
             self.nuisances = [replace(nuisance, shape=SQUARE) for nuisance in self.nuisances]
+        self.mean_treatment = self.nuisances[1]
+        self.level_parts = [Quantity(f"fixed effects of {nuisance.name}") for nuisance in self.nuisances]
+        self.first_stage_slopes = Quantity("first-stage slopes")
 
     def _residuals(self, sample: Sample) -> list[Array]:
+        """Of the outcome, the treatment and the instruments."""
         return [
-            n.observed(sample) - sample.values[n.name] - sample.values.get(f"levels of {n.name}", 0)
-            for n in self.nuisances
+            nuisance.residual(sample) - levels(sample) for nuisance, levels in zip(self.nuisances, self.level_parts)
         ]
 
-    def first_stage(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
-        held = crossfit(rows, *self.nuisances).held
-        for nuisance, residual in zip(self.nuisances, self._residuals(held)) if held.absorbed else ():
-            held = held.adding(**{f"levels of {nuisance.name}": residual - levels_of(held).within(residual.T).T})
-        _, treatment, instruments = self._residuals(held)
-        if (instruments.var(0) < 1e-6 * held.values["instruments"].var(0)).any():
+    def prepare_scores(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
+        sample = crossfit(rows, *self.nuisances).held
+        for nuisance, levels in zip(self.nuisances, self.level_parts):
+            residual = nuisance.residual(sample)
+            sample = sample.carrying(levels, residual - sample.within(residual.T).T)
+        _, treatment, instruments = self._residuals(sample)
+        if (instruments.var(0) < 1e-6 * self.instruments(sample).var(0)).any():
             raise OrthostatError(
                 "The covariates determine an instrument, so it cannot identify anything. Remove one or the other."
             )
-        weighted = instruments.T * held.weight
-        combination = solve(weighted @ instruments, weighted @ treatment)
-        return Rows(held.adding(combination=np.tile(combination.T, (len(held), 1))))
+        weighted = instruments.T * sample.weight
+        slopes = solve(weighted @ instruments, weighted @ treatment)
+        return Rows(sample.carrying(self.first_stage_slopes, np.tile(slopes.T, (len(sample), 1))))
 
-    def scores(self, sample: Sample, population: str) -> Scores:
+    def scores(self, sample: Sample, population: Population) -> Scores:
         outcome, treatment, instruments = self._residuals(sample)
-        instrument = (instruments * sample.values["combination"]).sum(1, keepdims=True)
+        instrument = (instruments * self.first_stage_slopes(sample)).sum(1, keepdims=True)
         return Scores(instrument * outcome, instrument * treatment, instrument)
 
-    def first_stages(self, sample: Sample) -> tuple[Array, Array]:
+    def stage_scores(self, sample: Sample) -> tuple[Array, Array]:
         outcome, treatment, instruments = self._residuals(sample)
         return instruments * outcome, instruments * treatment

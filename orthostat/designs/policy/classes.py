@@ -14,7 +14,6 @@ from scipy.special import log_softmax, softmax
 from orthostat.core.rows import Array
 from orthostat.designs.policy.search import MOST_BINS, Node, TreeSearch
 
-RULES = ("tree", "linear", "softmax", "unrestricted")
 # The bins for a search that is repeated at many prices.
 ROUGH_BINS = 64
 # A weaker ridge lets the scores grow, so that the softmax approaches the choice of the highest score.

@@ -1,4 +1,4 @@
-"""The result of learning a treatment rule."""
+"""Learn a treatment rule, and say what it is worth."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,17 +6,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orthostat.core.rows import Array, Rows
+from orthostat.core.rows import Array
 from orthostat.data.columns import as_frame, require_columns
-from orthostat.designs.policy.classes import Input
+from orthostat.designs.policy import PolicyCall
+from orthostat.designs.policy.actions import choose_actions
+from orthostat.designs.policy.classes import Input, TreeRule
 from orthostat.designs.policy.learning import Policy
-from orthostat.diagnostics.rates import Rates
+from orthostat.designs.policy.rates import PolicyRates
+from orthostat.designs.policy.search import Node
+from orthostat.designs.policy.story import tell
+from orthostat.designs.steps import cross_fit, read_dataset
+from orthostat.diagnostics.balance import balance_check
+from orthostat.diagnostics.checks import Check
 from orthostat.errors import OrthostatError, listing, warn
-from orthostat.inference.estimates import weighted_means
-from orthostat.report.document import Document
-from orthostat.results import narrative, stories
+from orthostat.fitting.population import EVERYONE
+from orthostat.inference.moments import weighted_means
+from orthostat.inference.overlap import lack_of_support
+from orthostat.inference.ranking import weighted_ranks
+from orthostat.options import Frame
 from orthostat.results.base import Result, on_cores
-from orthostat.targets.complexity import Complexity
+from orthostat.results.plots import Drawings, Plot, panel
+from orthostat.results.writer import Story, Writer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,67 +37,70 @@ class PolicyResult(Result):
     """
 
     _policy: Policy
+    _title = "Treatment rule"
     _quantity = "effect"
 
-    @on_cores
-    def probabilities(self, new: Any = None) -> pd.DataFrame:
-        """The chance of each arm, for each row. Only a softmax rule has any between 0 and 1."""
-        policy, frame = self._policy, self._fit.prepared.held.frame if new is None else as_frame(new)
-        if policy.goal.rule == "unrestricted":
-            x = (
-                policy.goal.sign * Result.predict(self, frame).to_numpy().reshape(len(frame), -1) - policy.costs(frame)
-            ).T
-        else:
-            x = policy.inputs(frame)[1]
-        usable = np.isfinite(x).all(0)
-        if not usable.all() and policy.goal.rule != "unrestricted":
-            warn(f"{(~usable).sum():,} rows get NaN: a modifier is missing or has a level not seen in the fit.")
-        chances = np.full((len(frame), len(policy.arms)), np.nan)
-        chances[usable] = policy.learned.rule.probabilities(x[:, usable])
-        return pd.DataFrame(chances, frame.index, policy.arms)
+    def _net_effects(self, frame: pd.DataFrame) -> Array:
+        x, usable = self._fit.dataset.encoder.new_modifiers(frame)
+        costs = self._policy.actions.costs(frame)
+        effects = np.full(costs.shape, np.nan)
+        effects[usable] = self._fit.predictor(x)
+        return self._policy.goal.sign * effects - costs
 
-    def predict(self, new: Any = None) -> pd.Series:
+    @on_cores
+    def probabilities(self, new: Frame | None = None) -> pd.DataFrame:
+        """The chance of each arm, for each row. Only a softmax rule has any between 0 and 1."""
+        policy = self._policy
+        frame = self._fit.prepared.held.frame if new is None else as_frame(new)
+        unrestricted = policy.goal.rule == "unrestricted"
+        x = self._net_effects(frame).T if unrestricted else policy.inputs(frame)[1]
+        usable = np.isfinite(x).all(0)
+        if not usable.all() and not unrestricted:
+            warn(f"{(~usable).sum():,} rows get NaN: a modifier is missing or has a level not seen in the fit.")
+        chances = np.full((len(frame), len(policy.actions.labels)), np.nan)
+        chances[usable] = policy.learned.rule.probabilities(x[:, usable])
+        return pd.DataFrame(chances, frame.index, policy.actions.labels)
+
+    def predict(self, new: Frame | None = None) -> pd.Series:
         """The arm for each row, in the data's own labels. Under a softmax rule, the likeliest arm."""
         chances = self.probabilities(new)
-        arms = pd.Series(self._policy.arms[chances.fillna(0).to_numpy().argmax(1)], chances.index, name="arm")
+        likeliest = chances.fillna(0).to_numpy().argmax(1)
+        arms = pd.Series(self._policy.actions.labels[likeliest], chances.index, name="arm")
         return arms.mask(chances.iloc[:, 0].isna().to_numpy())
 
-    def predict_interval(self, new: Any = None, joint: bool = False, level: float = 0.95) -> pd.DataFrame:
-        """Not for a rule."""
-        raise OrthostatError(
-            "A rule's choices have no interval. Use `value()` for its gain, or `cate` for the effects."
-        )
-
-    def _choices(self, rule: Any) -> Array:
-        sample, arms = self._policy.sample, self._policy.arms
-        frame, whole = sample.frame, sample.source.frame
-        if isinstance(rule, PolicyResult):
-            chances = rule.probabilities(frame)
-            if not chances.columns.equals(arms) or chances.isna().any(axis=None):
-                raise OrthostatError("That rule has other arms, or gives no choice for some of these rows.")
-            return chances.to_numpy()
+    def _labels(self, rule: Any) -> Array:
+        """The arm that a rule of the user's own gives to each row."""
+        sample = self._policy.units.sample
+        frame = sample.frame
+        whole = sample.source.frame
         if callable(rule):
             rule = rule(frame)
-        elif isinstance(rule, str) and rule not in arms:
+        elif isinstance(rule, str) and rule not in self._policy.actions.labels:
             require_columns(frame, [rule], "`value`")
             rule = frame[rule]
-        if (
-            isinstance(rule, pd.Series)
-            and not any(rule.index.equals(rows.index) for rows in (frame, whole))
-            and rule.index.is_unique
-        ):
-            rule = rule.reindex(frame.index)
+        if isinstance(rule, pd.Series) and rule.index.is_unique and not rule.index.equals(whole.index):
+            rule = rule if rule.index.equals(frame.index) else rule.reindex(frame.index)
         labels = np.full(len(frame), rule) if np.ndim(rule) == 0 else np.asarray(rule)
         if labels.shape not in ((len(frame),), (len(whole),)):
             raise OrthostatError(f"The rule must give one arm for each of the {len(whole):,} rows.")
-        labels = labels if len(labels) == len(frame) else labels[sample.position]
+        return labels if len(labels) == len(frame) else labels[sample.position]
+
+    def _chances(self, rule: Any) -> Array:
+        """n by arms."""
+        arms = self._policy.actions.labels
+        if isinstance(rule, PolicyResult):
+            chances = rule.probabilities(self._policy.units.sample.frame)
+            if not chances.columns.equals(arms) or chances.isna().any(axis=None):
+                raise OrthostatError("That rule has other arms, or gives no choice for some of these rows.")
+            return chances.to_numpy()
+        labels = self._labels(rule)
         if labels.dtype == bool and len(arms) == 2 and arms.dtype != bool:
             return np.eye(2)[labels.astype(int)]
-        codes = (arms.astype(int) if arms.dtype == bool and labels.dtype != bool else arms).get_indexer(labels)
+        comparable = arms.astype(int) if arms.dtype == bool and labels.dtype != bool else arms
+        codes = comparable.get_indexer(labels)
         if (codes < 0).any():
-            raise OrthostatError(
-                f"The rule gives {listing(pd.unique(labels[codes < 0]))}, but the arms are {listing(arms)}."
-            )
+            unknown = pd.unique(labels[codes < 0])
+            raise OrthostatError(f"The rule gives {listing(unknown)}, but the arms are {listing(arms)}.")
         return np.eye(len(arms))[codes]
 
     @on_cores
@@ -101,40 +114,79 @@ class PolicyResult(Result):
         """
         policy = self._policy
         if rule is None or rule is self:
-            return policy.value(policy.held_out).tidy(level)
-        return policy.value(policy.sample.adding(choice=self._choices(rule))).tidy(level)
+            return policy.value(policy.held_out.choice, policy.held_out.instability).tidy(level)
+        return policy.value(self._chances(rule)).tidy(level)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """The same as `value()`."""
         return self.value(level=level)
 
+    def _inputs(self) -> list[Input]:
+        policy = self._policy
+        if policy.goal.rule == "unrestricted":
+            return [Input(f"fitted gain from {name}, net of cost") for name in policy.actions.names[1:]]
+        return policy.inputs(policy.units.sample[:1].frame)[0]
+
+    @on_cores
     def rules(self) -> str:
         """The rule in words, a line for each case. Following it gives exactly `predict`."""
-        policy, encoder = self._policy, self._fit.dataset.encoder
-        inputs = policy.inputs(policy.sample[:1].frame)[0]
-        if policy.goal.rule == "unrestricted":
-            inputs = [Input(f"fitted gain from {action}, net of cost") for action in policy.actions[1:]]
-        fills = [v for v in encoder.modifiers.variables.values() if v.numeric and v.fill is not None]
-        notes = [f"a missing {variable.name} counts as {variable.fill!r}" for variable in fills]
-        return "\n".join(policy.learned.rule.words(inputs, policy.actions) + notes)
+        variables = self._fit.dataset.encoder.modifiers.variables.values()
+        filled = [variable for variable in variables if variable.numeric and variable.fill is not None]
+        notes = [f"a missing {variable.name} counts as {variable.fill!r}" for variable in filled]
+        return "\n".join(self._policy.learned.rule.words(self._inputs(), self._policy.actions.names) + notes)
 
     @on_cores
     def budget_curve(self, level: float = 0.95) -> pd.DataFrame:
         """The held-out gain per unit from treating each share of units, in order of their fitted net effect."""
-        sample, shares = self._policy.held_out, np.linspace(0, 1, 21)
-        forecast, order = sample.values["forecast"], np.argsort(-sample.values["forecast"].max(1), kind="stable")
-        place = np.empty(len(sample))
-        place[order] = (np.cumsum(sample.weight[order]) - sample.weight[order] / 2) / sample.weight.sum()
-        gain = np.take_along_axis(sample.values["gain"], forecast.argmax(1)[:, None], 1)
-        rows = Rows(sample.adding(gains=gain * (place[:, None] < shares)))
-        return weighted_means(rows, lambda part: part.values["gains"], pd.Index(shares, name="share")).tidy(level)
+        units = self._policy.units
+        forecast = self._policy.held_out.forecast
+        place = weighted_ranks(np.argsort(-forecast.max(1), kind="stable"), units.sample.weight)
+        gain = np.take_along_axis(units.gain, forecast.argmax(1)[:, None], 1)
+        shares = np.linspace(0, 1, 21)
+        gains = gain * (place[:, None] < shares)
+        return weighted_means(units.sample, gains, pd.Index(shares, name="share")).tidy(level)
 
-    def rates(self) -> Rates:
+    def rates(self) -> PolicyRates:
         """The rate diagnostics, under the slow rate of a linear loss."""
-        policy = self._policy
-        size, noise = policy.dimension, float(policy.sample.values["gain"].std(0).max())
-        found = Complexity(size, size, "VC dimension", np.sqrt(size / len(policy.sample)))
-        return self._fit.once("rates", lambda: Rates(self._fit, (found, noise)))
+        return PolicyRates(self._fit, self._policy.dimension, float(self._policy.units.gain.std(0).max()))
 
-    def _document(self, teller: narrative.Teller) -> Document:
-        return stories.policy(teller)
+    def _design_checks(self) -> list[Check]:
+        return [*super()._design_checks(), balance_check(self._fit)] if self._fit.loss.assignment else []
+
+    def _tree(self) -> Drawings:
+        rule = self._policy.learned.rule
+        if not isinstance(rule, TreeRule):
+            return []
+        inputs = self._inputs()
+
+        def describe(node: Node) -> tuple:
+            if node.left is None or node.right is None:
+                return (self._policy.actions.names[node.action],)
+            return inputs[node.variable].condition(node.threshold, True), describe(node.right), describe(node.left)
+
+        return [panel("tree", describe(rule.root))]
+
+    def _budget(self) -> Drawings:
+        return [panel("bands", self.budget_curve(), "Share treated", "Gain per unit, net of cost", shares=True)]
+
+    def _plots(self, labels: dict[str, str]) -> dict[str, Plot]:
+        return {"tree": self._tree, "budget": self._budget} | super()._plots(labels)
+
+    def _story(self, writer: Writer) -> Story:
+        return tell(writer, self._policy, self.value(), self.rules())
+
+
+def estimate(call: PolicyCall) -> PolicyResult:
+    goal = call.goal
+    dataset = read_dataset(call, extras=[cost for cost in goal.costs if isinstance(cost, str)])
+    actions = choose_actions(dataset, goal, call.doses)
+    fit = cross_fit(call, dataset, actions.loss)
+    if lack_of_support(fit, EVERYONE):
+        raise OrthostatError(
+            "No rule can be valued: many rows have no counterpart in another arm. "
+            "Keep only the rows where the arms overlap."
+        )
+    dataset.encoder.clusters.require_uncrossed("policy")
+    policy = Policy(fit, goal, actions)
+    policy.caution()
+    return PolicyResult(fit, str(call), policy)

@@ -1,0 +1,43 @@
+"""Fit the effects of arms."""
+
+from dataclasses import dataclass, replace
+
+from orthostat.data.dataset import Dataset
+from orthostat.designs.steps import cross_fit, finished
+from orthostat.designs.unconfounded.losses import ArmResidual, DoublyRobust, Plugin, Riesz
+from orthostat.designs.unconfounded.transport import transported
+from orthostat.fitting.loss import Loss
+from orthostat.fitting.population import EVERYONE
+from orthostat.inference.estimates import Estimates
+from orthostat.inference.overlap import lack_of_support
+from orthostat.options import Call, Frame
+from orthostat.results.confounding import SensitiveResult
+from orthostat.targets.aggregates import resolve
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ArmsResult(SensitiveResult):
+    """What `cate` returns for a treatment with arms. Its `ate` also takes another population's covariates."""
+
+    _robust: DoublyRobust
+
+    def _transported(self, population: Frame) -> Estimates:
+        return transported(self._fit, self._robust, population)
+
+
+def estimate(call: Call, dataset: Dataset, name: str) -> ArmsResult:
+    robust = Riesz(dataset) if name == "riesz" else DoublyRobust(dataset)
+    loss: Loss = robust
+    if name == "r":
+        loss = ArmResidual(dataset, robust)
+    elif name == "plugin":
+        loss = Plugin(robust)
+    elif name == "auto" and not resolve(call.target).parametric:
+        # Weights would change which linear approximation a coefficient describes, so only flexible classes get them.
+        loss = robust.weighted()
+    fit = cross_fit(call, dataset, loss)
+    if name == "auto" and loss is robust and lack_of_support(fit, EVERYONE):
+        # Without overlap the unweighted projection is not identified, and the weighted one is.
+        loss = robust.weighted()
+        fit = replace(fit, loss=loss, prepared=loss.prepare(fit.prepared, fit.crossfit))
+    return ArmsResult(finished(fit), str(call), robust)

@@ -1,0 +1,81 @@
+"""Estimates that solve a moment condition: sum w basis residual(coefficients) = 0."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from orthostat.core.rows import Array, Rows
+from orthostat.data.sample import Sample
+from orthostat.fitting.loss import Scores
+from orthostat.inference.estimates import Estimates
+from orthostat.inference.sandwich import Influence
+
+Basis = Callable[[Sample], Array]
+
+
+class Moment(NamedTuple):
+    """k moment conditions at their solution, each with the same p basis functions.
+
+    Attributes:
+        basis: p by n.
+        residual: n by k.
+        loading: The weight of each row's noise in its residual, n by k.
+    """
+
+    basis: Array
+    residual: Array
+    loading: Array
+
+
+def ones(sample: Sample) -> Array:
+    return np.ones((1, len(sample)))
+
+
+def solved(
+    rows: Rows[Sample], moment: Callable[[Sample], Moment], coef: Array, inverse_jacobians: Array, index: pd.Index
+) -> Estimates:
+    """The solution `coef`, k by p, with each row's influence J^-1 w basis residual.
+
+    J, which is k by p by p, is minus the moment's derivative in the coefficients. It need not be linear in them.
+    """
+
+    def terms(sample: Sample) -> tuple[Array, Array]:
+        basis, residuals, loadings = moment(sample)
+        pulls = [inverse @ basis * sample.weight for inverse in inverse_jacobians]
+        influence = np.vstack([pull * residual for pull, residual in zip(pulls, residuals.T)])
+        leverage = np.vstack([(pull * loading) ** 2 for pull, loading in zip(pulls, loadings.T)])
+        return influence.T, leverage.T
+
+    return Estimates.of(index, coef.ravel(), Influence(rows, terms, coef.size, fitted=coef.shape[1]))
+
+
+def project(rows: Rows[Sample], score: Callable[[Sample], Scores], basis: Basis, index: pd.Index) -> Estimates:
+    """The linear case: for each contrast, the residual is numerator - denominator basis' coefficients."""
+
+    def sums(sample: Sample) -> tuple[Array, Array]:
+        scores = score(sample)
+        values = basis(sample)
+        weighted = values * sample.weight
+        jacobians = [weighted @ scores.exposed(values, j).T for j in range(scores.numerator.shape[1])]
+        return np.array(jacobians), (weighted @ scores.numerator).T
+
+    jacobians, targets = rows.sum(sums, blocks=not rows.held.absorbed)
+    inverses = np.linalg.pinv(jacobians, rtol=1e-13)
+    coef = np.einsum("kab,kb->ka", inverses, targets)
+
+    def moment(sample: Sample) -> Moment:
+        scores = score(sample)
+        values = basis(sample)
+        explained = np.column_stack([own @ scores.exposed(values, j) for j, own in enumerate(coef)])
+        return Moment(values, scores.numerator - explained, scores.riesz)
+
+    return solved(rows, moment, coef, inverses, index)
+
+
+def weighted_means(sample: Sample, values: Array, index: pd.Index) -> Estimates:
+    """The mean of each column of `values`, which is n by k."""
+    share = sample.weight[:, None] / sample.weight.sum()
+    mean = share[:, 0] @ values
+    return Estimates.of(index, mean, Influence.given(sample, share * (values - mean), share**2))
