@@ -12,6 +12,7 @@ from orthostat.designs.custom import debias as debias
 from orthostat.designs.custom import learn as learn
 from orthostat.designs.did import did as did
 from orthostat.designs.entry import ENTRY_POINTS
+from orthostat.designs.entry_game import entry_game as entry_game
 from orthostat.designs.policy import policy as policy
 from orthostat.designs.regression import regress as regress
 from orthostat.errors import OrthostatError as OrthostatError
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 _ON_FIRST_USE = {
     "Loss": ("designs.custom.written", "PointwiseLoss"),
     "Mean": ("designs.custom.written", "Mean"),
-    "entry_game": ("api", "entry_game"),
     "simulate": ("simulation", "simulate"),
     "table": ("report.tables", "table"),
 }

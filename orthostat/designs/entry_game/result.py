@@ -1,17 +1,13 @@
 """Fit an entry game."""
 
-from dataclasses import dataclass, field
-from typing import Annotated
-
 import numpy as np
 import pandas as pd
 
 from orthostat.data.dataset import Dataset
-from orthostat.designs.entry import entry_point
+from orthostat.designs.entry_game.loss import Entry
 from orthostat.designs.steps import cross_fit, finished, read_dataset
 from orthostat.errors import OrthostatError
-from orthostat.losses.entry import Entry
-from orthostat.options import Call, TargetOption
+from orthostat.options import Call
 from orthostat.report.numbers import with_interval
 from orthostat.results.function import FunctionResult
 from orthostat.results.writer import Writer
@@ -48,17 +44,3 @@ def estimate(call: Call) -> EntryResult:
     dataset = read_dataset(call)
     _require_identified(dataset, resolve(call.target).parametric)
     return EntryResult(finished(cross_fit(call, dataset, Entry(dataset.treatment.name))), str(call))
-
-
-@dataclass(frozen=True, kw_only=True)
-class EntryCall(Call):
-    formula: Annotated[
-        str, "`\"A ~ B | X | W\"`, with A and B 0 or 1. X shifts A's payoff. W, which may be left out, shifts only B's."
-    ] = field(kw_only=False)
-    target: TargetOption = "linear"
-
-
-@entry_point(EntryCall)
-def entry_game(call: EntryCall) -> "EntryResult":
-    """Estimate A's payoff from entry, and the effect on it of rival B's entry."""
-    return estimate(call)
