@@ -104,7 +104,7 @@ def test_every_plot_works(case):
         try:
             figure = fit.plot(kind)
         except OrthostatError as error:
-            if "nothing to show" in str(error):
+            if kind in case.empty_plots and "nothing to show" in str(error):
                 continue
             raise
         assert isinstance(figure, Figure), kind

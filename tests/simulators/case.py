@@ -33,6 +33,7 @@ class Case:
         textbook: Takes the data to the estimate and standard error for `bare_formula`, with weights and clusters.
             None if the design is not identified without covariates.
         inner_splits: Whether the answer rests on random splits other than `folds`, even with linear classes.
+        empty_plots: The kinds of plot that may have nothing to show for this call.
         faults: The reason for each check that is known to fail, by a part of the check's name.
     """
 
@@ -46,6 +47,7 @@ class Case:
     bare_formula: str = "y ~ t"
     textbook: Callable[[pd.DataFrame], tuple[float, float]] | None
     inner_splits: bool = False
+    empty_plots: tuple[str, ...] = ()
     faults: Mapping[str, str] = field(default_factory=dict)
 
     def fit(self, data, formula=None, **keywords):

@@ -17,5 +17,6 @@ RESIDUAL_LOSS = Case(
     answer=lambda fit: fit.tidy().loc["Intercept"],
     truth=1,
     dimension={"y": 1, "t": -1},
+    empty_plots=("overlap", "balance"),
     textbook=slope_on_treatment,
 )

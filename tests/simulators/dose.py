@@ -13,5 +13,10 @@ def skewed_dose(rng):
 
 
 PARTIALLY_LINEAR = Case(
-    entry=orthostat.cate, simulate=skewed_dose, truth=1, dimension={"y": 1, "t": -1}, textbook=slope_on_treatment
+    entry=orthostat.cate,
+    simulate=skewed_dose,
+    truth=1,
+    dimension={"y": 1, "t": -1},
+    empty_plots=("overlap",),
+    textbook=slope_on_treatment,
 )

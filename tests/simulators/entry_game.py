@@ -42,5 +42,6 @@ TWO_PLAYERS = Case(
     answer=lambda fit: fit.tidy().iloc[-1],
     truth=-2,
     dimension={},
+    empty_plots=("overlap", "balance"),
     textbook=None,
 )

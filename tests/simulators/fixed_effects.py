@@ -50,6 +50,7 @@ TWO_WAY = Case(
     options={"absorb": "id + year"},
     truth=1,
     dimension={"y": 1, "t": -1},
+    empty_plots=("overlap",),
     textbook=dummy_variables,
     faults={
         "textbooks": "Fixed effects are cross-fitted even with no covariates, so the answer moves with the seed.",

@@ -59,6 +59,7 @@ PARTIALLY_LINEAR = Case(
     simulate=shifted_dose,
     options={"instrument": "z"},
     truth=1,
+    empty_plots=("overlap",),
     dimension={"y": 1, "t": -1, "z": 0},
     textbook=two_stage_least_squares,
 )

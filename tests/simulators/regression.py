@@ -41,6 +41,7 @@ LEAST_SQUARES = Case(
     truth=1,
     dimension={"y": 1, "x": -1},
     bare_formula="y ~ x",
+    empty_plots=("overlap", "balance", "learning_curves", "rate_map", "orthogonality", "error_budget"),
     textbook=partial(least_squares, "y ~ x", "x"),
 )
 MISSING_OUTCOMES = Case(
@@ -52,6 +53,7 @@ MISSING_OUTCOMES = Case(
     truth=1,
     dimension={"y": 1, "x": -1},
     bare_formula="y ~ 1",
+    empty_plots=("balance",),
     textbook=lambda data: least_squares("y ~ 1", "Intercept", data.dropna()),
     faults={"slope_for_each_cluster": "A control whose levels lie within clusters is accepted and not adjusted for."},
 )
