@@ -14,7 +14,13 @@ from orthostat.inference.sandwich import TINY, Influence
 from orthostat.inference.tidy import tidy_table
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.newton import Quadratic, expand, newton, solve
+from orthostat.state import warning_filter
 from orthostat.targets.base import Expansion, parts, split
+
+# Passes of coordinate descent for each column. The debiased estimate's bias rests on the optimality conditions, which
+# by then hold to about 1% of the penalty. With strongly correlated columns, the solver's own test takes far longer.
+NODEWISE_PASSES = 50
+_stopping_early = warning_filter("ignore", UserWarning, "Objective did not converge")
 
 
 def part_of(fit: Estimation, sample: Sample, part: int) -> Problem:
@@ -48,26 +54,40 @@ def coefficient_influence(
     return Influence(fit.rows, terms, basis.size, fitted)
 
 
-def _nodewise_inverse(hessian: Array, n: float) -> Array:
-    """An approximate inverse, from the Lasso of each column on the rest (van de Geer and others)."""
+def _lasso(gram: Array, with_response: Array, penalty: float) -> Array:
+    """Minimize b' gram b / 2 - b' with_response + penalty |b|, for a response whose mean square is 1."""
     from sklearn.linear_model import lasso_path
 
+    # Given a Gram matrix, the solver reads only the shape of its data and the response's sum of squares.
+    no_data = np.zeros((1, len(gram)), order="F")
+    _, path, _ = lasso_path(
+        no_data,
+        np.ones(1),
+        alphas=[penalty],
+        precompute=gram,
+        Xy=with_response,
+        check_input=False,
+        max_iter=NODEWISE_PASSES,
+    )
+    return path[:, 0]
+
+
+def _nodewise_inverse(hessian: Array, n: float) -> Array:
+    """An approximate inverse, from the Lasso of each column on the rest (van de Geer and others)."""
     scale = np.sqrt(np.diag(hessian))
     correlation = hessian / np.outer(scale, scale)
     size = len(scale)
     penalty = np.sqrt(np.log(size) / n)
-    # Given a Gram matrix, the solver reads only the shape of its data and the response's sum of squares.
-    no_data = np.zeros((1, size), order="F")
     others = correlation.copy()
-    nodes = np.empty((size, size))
-    for j in range(size):
-        with_others = np.where(np.arange(size) == j, 0, correlation[j])
-        others[j] = others[:, j] = 0
-        path = lasso_path(no_data, np.ones(1), alphas=[penalty], precompute=others, Xy=with_others, check_input=False)
-        others[j] = others[:, j] = correlation[j]
-        nodes[j] = -path[1][:, 0]
-        nodes[j, j] = 1
-    return nodes / np.einsum("ij,ij->i", nodes, correlation)[:, None] / np.outer(scale, scale)
+    nodes = np.eye(size)
+    with _stopping_early:
+        for j in range(size):
+            # The solver passes over a column of zeros.
+            others[j] = others[:, j] = 0
+            nodes[j] -= _lasso(others, np.where(np.arange(size) == j, 0, correlation[j]), penalty)
+            others[j] = others[:, j] = correlation[j]
+    unexplained = np.einsum("ij,ij->i", nodes, correlation)
+    return nodes / unexplained[:, None] / np.outer(scale, scale)
 
 
 def _debiased(fit: Estimation, part: int, selected: Expansion) -> tuple[Array, Influence]:
