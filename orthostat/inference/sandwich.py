@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,13 @@ POOLS = 4096
 # Over this many estimates, they would not.
 WIDE = 60
 TINY = 1e-300
+
+
+class Totals(NamedTuple):
+    """The two terms of an `Influence`, summed by cluster. Each is clusters by estimates, on the clusters' labels."""
+
+    values: pd.DataFrame
+    leverage: pd.DataFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,23 +93,30 @@ class Influence:
             degrees.append(_effective(leverage.sum(0), (leverage**2).sum(0)))
         return across_ways(covariances), np.resize(np.min(degrees[:2], axis=0), self.size)
 
-    def totals(self) -> list[pd.DataFrame]:
-        """For each way of clustering, the influences summed by cluster, on the clusters' own labels."""
+    def totals(self) -> list[Totals]:
+        """For each way of clustering. With none, a row is labelled by its number in the caller's frame."""
         held = self.rows.held
         terms = self.terms
+
+        def columns(sample: Sample) -> Array:
+            return np.hstack(np.broadcast_arrays(*terms(sample)))
+
+        def labelled(totals: Array, labels: pd.Index) -> Totals:
+            return Totals(*(pd.DataFrame(half, labels) for half in np.hsplit(totals, 2)))
+
         if held.clustering is None and not self.rows.partitioned:
-            return [pd.DataFrame(terms(held)[0], pd.Index(held.numbers, name="row"))]
+            return [labelled(columns(held), pd.Index(held.numbers, name="row"))]
         labels = (pd.RangeIndex(POOLS, name="pool"),) if held.clustering is None else held.clustering.labels
         counts = [len(way) for way in labels]
 
         def sums(sample: Sample) -> tuple[Array, ...]:
-            values = terms(sample)[0]
+            values = columns(sample)
             ways = [sample.numbers % POOLS] if sample.clustering is None else sample.clustering.codes.T
             return tuple(group_sums(values, codes, count) for codes, count in zip(ways, counts))
 
-        frames = list(map(pd.DataFrame, self.rows.sum(sums, blocks=False), labels))
+        ways = list(map(labelled, self.rows.sum(sums, blocks=False), labels))
         # Which way the folds follow may differ between two fits to the same data.
-        return sorted(frames[:2], key=lambda frame: str(frame.index.name)) + frames[2:]
+        return sorted(ways[:2], key=lambda way: str(way.values.index.name)) + ways[2:]
 
 
 def across_ways(covariances: Sequence[Array]) -> Array:
@@ -115,7 +129,8 @@ def across_ways(covariances: Sequence[Array]) -> Array:
     variances = np.max([np.diag(first), np.diag(second), np.diag(both)], axis=0)
     np.fill_diagonal(both, variances)
     scale = np.sqrt(np.maximum(variances, TINY))
-    values, vectors = np.linalg.eigh(both / np.outer(scale, scale))
+    # An unknown variance comes back through `scale`, and leaves the others alone.
+    values, vectors = np.linalg.eigh(np.nan_to_num(both / np.outer(scale, scale)))
     return (vectors * np.maximum(values, 0)) @ vectors.T * np.outer(scale, scale)
 
 

@@ -26,9 +26,14 @@ def critical_value(level: float, df: Array | float) -> Array:
     return special.stdtrit(np.maximum(df, 1), (1 + level) / 2)
 
 
+def variance_shares(variances: Array) -> Array:
+    """Each part's share of its row's total."""
+    return (variances + TINY) / (variances + TINY).sum(1, keepdims=True)
+
+
 def satterthwaite(variances: Array, df: Array) -> Array:
     """The degrees of freedom of sums of estimates, from the parts' variances, sums by parts, and their own."""
-    shares = (variances + TINY) / (variances + TINY).sum(1, keepdims=True)
+    shares = variance_shares(variances)
     return np.minimum(1 / (shares**2 / df).sum(1), df.max())
 
 
