@@ -103,6 +103,13 @@ class Option(NamedTuple):
     shell: Shell | None
     bulky: bool
 
+    def shown(self, value: Any) -> str:
+        """A value as code, on one line. One that may hold data is shown as the option's name."""
+        scalar = isinstance(value, str | int | None) or getattr(value, "ndim", 1) == 0
+        if self.bulky and not scalar:
+            return self.name
+        return " ".join(repr(value).split())
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -196,9 +203,7 @@ class Call(Settings):
         """Code that reproduces the call."""
         arguments = []
         for option in self.options():
-            value = getattr(self, option.name)
-            by_name = option.bulky and not isinstance(value, str | None) and getattr(value, "ndim", 1) > 0
-            shown = option.name if by_name and not isinstance(value, int) else " ".join(repr(value).split())
+            shown = option.shown(getattr(self, option.name))
             if option.positional:
                 arguments.append(shown)
             elif shown != repr(option.default) or option.name == "seed":

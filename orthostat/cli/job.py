@@ -17,6 +17,7 @@ from orthostat.data.formula import ALIAS, parse
 from orthostat.designs.entry import EntryPoint
 from orthostat.errors import OrthostatError, OrthostatWarning, require_choice
 from orthostat.files import replacing
+from orthostat.options import Shell
 
 
 def _for_the_shell(message: object, entry: EntryPoint) -> str:
@@ -84,13 +85,16 @@ def _keywords(entry: EntryPoint, arguments: dict[str, Any]) -> tuple[dict[str, A
     """The entry point's keywords, and the text of those that name numeric columns."""
     keywords = {}
     numeric = []
-    for name, _, _, positional, _, shell, _ in entry.call.options():
-        if positional:
+    for option in entry.call.options():
+        if option.positional:
             continue
-        value = arguments[name]
-        keywords[name] = shell.parse(value) if shell and shell.parse and value is not None else value
-        if shell and shell.numeric:
-            numeric.append(str(keywords[name]))
+        shell = option.shell or Shell()
+        value = arguments[option.name]
+        if shell.parse and value is not None:
+            value = shell.parse(value)
+        keywords[option.name] = value
+        if shell.numeric:
+            numeric.append(str(value))
     return keywords, " ".join(numeric)
 
 

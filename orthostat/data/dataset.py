@@ -1,6 +1,7 @@
 """A dataset: the encoder, the encoded rows, and counts of what was kept and lost."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,14 @@ FEWEST_ROWS = 4
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`units` counts each arm's clusters, or its rows where there are none. `shares` are the arms' weighted shares."""
+    """The data as a fit sees them. Without arms, all the rows count as one.
+
+    Attributes:
+        dropped: Describes the rows lost to missing values. It is empty if there are none.
+        counts: Each arm's rows.
+        units: Each arm's clusters, or its rows where there are none.
+        shares: Each arm's weighted share.
+    """
 
     encoder: Encoder
     rows: Rows[Sample]
@@ -33,7 +41,7 @@ class Dataset:
 
     @property
     def treatment(self) -> Treatment:
-        """For a design that must have one."""
+        """For callers that know that there is one."""
         assert self.encoder.treatment is not None
         return self.encoder.treatment
 
@@ -44,8 +52,10 @@ class Dataset:
 
 def account_for(lost: pd.Series, kept: int, missing: str) -> str:
     """Warn of dropped rows, and describe them. The last entry of `lost` is their total."""
-    by_column = ", ".join(f"{name}: {count:,}" for name, count in lost.iloc[:-1].items() if count)
-    description = f"{lost.iloc[-1]:,} rows with missing values ({by_column})" if lost.iloc[-1] else ""
+    description = ""
+    if total := lost.iloc[-1]:
+        by_column = ", ".join(f"{name}: {count:,}" for name, count in lost.iloc[:-1].items() if count)
+        description = f"{total:,} rows with missing values ({by_column})"
     if description and missing == "raise":
         raise OrthostatError(f'The data has {description}. Fill them, or use missing="drop" or missing="keep".')
     if kept < FEWEST_ROWS:
@@ -56,28 +66,41 @@ def account_for(lost: pd.Series, kept: int, missing: str) -> str:
     return description
 
 
-def assemble(encoder: Encoder, rows: Rows[Sample], dropped: str) -> Dataset:
-    treatment = encoder.treatment
-    arms = max(treatment.count if treatment else 0, 1)
+def _tally(arms: int, sample: Sample) -> tuple[Array, Array]:
+    """The number of rows, clusters by arms, and each arm's weight. Without clusters, all the rows count as one."""
+    arm = sample.t if arms > 1 else np.zeros(len(sample), int)
+    weights = np.bincount(arm, sample.weight, arms)
+    if sample.cluster is None:
+        return np.bincount(arm, minlength=arms)[None], weights
+    cells = sample.cluster * arms + arm
+    return np.bincount(cells, minlength=sample.cluster_counts[0] * arms).reshape(-1, arms), weights
 
-    def tally(sample: Sample) -> tuple[Array, Array, Array]:
-        arm = sample.t if arms > 1 else np.zeros(len(sample), int)
-        clusters = sample.cluster_counts[0] if sample.cluster is not None else 1
-        cells = arm if sample.cluster is None else sample.cluster * arms + arm
-        by_cluster = np.bincount(cells, minlength=clusters * arms).reshape(-1, arms)
-        return by_cluster.sum(0), by_cluster, np.bincount(arm, sample.weight, arms)
 
-    y = rows.held.y[rows.held.observed]
+def _require_varying_outcome(roles: Roles, sample: Sample) -> None:
+    y = sample.y[sample.observed]
     if np.ptp(y) == 0:
-        raise OrthostatError(f"The outcome {encoder.roles.outcome.label!r} does not vary: it is {y[0]:g} throughout.")
-    counts, by_cluster, weights = rows.sum(tally, blocks=False)
-    units = (by_cluster > 0).sum(0) if encoder.clusters.levels else counts
-    if treatment and treatment.arms is not None and units.min() < 2:
-        unit = f"cluster of {next(iter(encoder.clusters.levels))!r}" if counts[units.argmin()] > 1 else "row"
-        raise OrthostatError(
-            f"The arm {treatment.name} = {treatment.arms[units.argmin()]} has {units.min()} {unit}. "
-            "Each arm needs at least 2 for a standard error. Drop it, or merge it with another."
-        )
+        raise OrthostatError(f"The outcome {roles.outcome.label!r} does not vary: it is {y[0]:g} throughout.")
+
+
+def _require_two_in_each_arm(encoder: Encoder, counts: Array, units: Array) -> None:
+    treatment = encoder.treatment
+    smallest = units.argmin()
+    if treatment is None or treatment.arms is None or units[smallest] >= 2:
+        return
+    unit = f"cluster of {next(iter(encoder.clusters.levels))!r}" if counts[smallest] > 1 else "row"
+    raise OrthostatError(
+        f"The arm {treatment.name} = {treatment.arms[smallest]} has {units[smallest]} {unit}. "
+        "Each arm needs at least 2 for a standard error. Drop it, or merge it with another."
+    )
+
+
+def assemble(encoder: Encoder, rows: Rows[Sample], dropped: str) -> Dataset:
+    _require_varying_outcome(encoder.roles, rows.held)
+    arms = encoder.treatment.count if encoder.treatment else 0
+    by_cluster, weights = rows.sum(partial(_tally, max(arms, 1)), blocks=False)
+    counts = by_cluster.sum(0)
+    units = np.count_nonzero(by_cluster, axis=0) if encoder.clusters.levels else counts
+    _require_two_in_each_arm(encoder, counts, units)
     return Dataset(encoder, rows, int(counts.sum()), dropped, counts, units, weights / weights.sum())
 
 

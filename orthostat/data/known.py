@@ -22,8 +22,11 @@ def known_propensity(
         return None
     entries = _entries(dataset.roles, assigned)
 
+    def column(sample: Sample, entry: Any) -> Array:
+        return sample.extras[entry] if isinstance(entry, str) else np.full(len(sample), entry or 0.0)
+
     def read(sample: Sample) -> Array:
-        columns = [sample.extras[e] if isinstance(e, str) else np.full(len(sample), e or 0.0) for e in entries]
+        columns = [column(sample, entry) for entry in entries]
         if None in entries:
             columns[entries.index(None)] = 1 - np.sum(columns, axis=0)
         known = np.column_stack(columns)

@@ -4,8 +4,8 @@ import json
 import os
 import re
 import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import pandas as pd
 from orthostat.report import numbers
 
 WIDTH = 96
+STATUS_WIDTH = 9
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 LATEX |= {"<": "$<$", ">": "$>$", "≤": r"$\leq$", "∞": r"$\infty$", "²": "$^2$", "–": "--", "[": "{[}", "]": "{]}"}
 LATEX |= {character: "\\" + character for character in "&%$#_{}"}
@@ -51,7 +52,9 @@ class Listing:
     text: str
 
 
-Block = str | Table | Figures | Listing
+# Only HTML shows figures.
+Printable = str | Table | Listing
+Block = Printable | Figures
 
 
 @dataclass(frozen=True)
@@ -64,50 +67,79 @@ def _wrapped(text: str, indent: int = 0) -> str:
     return textwrap.fill(text, WIDTH, subsequent_indent=" " * indent)
 
 
-def _text(block: Block) -> str:
+def _fact(value: Any) -> str:
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _text_rows(table: Table) -> list[str]:
+    if not isinstance(table, Verdicts):
+        return numbers.cells(table.frame).to_string(col_space=11).splitlines()
+    name_width = max(map(len, table.frame.index), default=0) + 2
+    return [
+        _wrapped(f"{name:{name_width}}{row.status:{STATUS_WIDTH}}{row.message}", name_width + STATUS_WIDTH)
+        for name, row in table.frame.iterrows()
+    ]
+
+
+def _text(block: Printable) -> str:
     if isinstance(block, str):
         return _wrapped(block)
     if isinstance(block, Listing):
         return f"{block.title}\n{textwrap.indent(block.text, '  ')}"
-    assert isinstance(block, Table)
-    if isinstance(block, Verdicts):
-        width = max(map(len, block.frame.index), default=0) + 2
-        lines = [
-            _wrapped(f"{name:{width}}{row.status:9}{row.message}", width + 9) for name, row in block.frame.iterrows()
-        ]
-    else:
-        lines = numbers.cells(block.frame).to_string(col_space=11).splitlines()
-    return "\n".join([block.title, "-" * WIDTH, *map(str.rstrip, lines), *filter(None, [_wrapped(block.note)])])
+    lines = [block.title, "-" * WIDTH, *map(str.rstrip, _text_rows(block))]
+    if block.note:
+        lines.append(_wrapped(block.note))
+    return "\n".join(lines)
 
 
-def _latex(block: Block) -> str:
-    if isinstance(block, str | Listing):
-        return (
-            latex(block)
-            if isinstance(block, str)
-            else "\\\\\n".join(map(latex, [block.title, *block.text.splitlines()]))
-        )
-    assert isinstance(block, Table)
-    table = numbers.cells(block.frame)
-    layout = r"llp{0.6\linewidth}" if isinstance(block, Verdicts) else "l" + "r" * table.shape[1]
-    table = table[["Status", "Message"]] if isinstance(block, Verdicts) else table
-    head, *body = (" & ".join(map(latex, row)) + r" \\" for row in [("", *table.columns), *table.itertuples()])
-    rows = [rf"\begin{{tabular}}{{{layout}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-    return "\n".join(
-        [
-            r"\begin{table}[ht]\centering\small",
-            rf"\caption{{{latex(block.title)}}}",
-            *rows,
-            rf"\par {latex(block.note)}",
-            r"\end{table}",
-        ]
-    )
+def _latex_row(cells: Iterable[object]) -> str:
+    return " & ".join(map(latex, cells)) + r" \\"
 
 
-def _plain(value: Any) -> Any:
+def _latex_table(table: Table) -> str:
+    cells = numbers.cells(table.frame)
+    layout = "l" + "r" * cells.shape[1]
+    if isinstance(table, Verdicts):
+        cells = cells[["Status", "Message"]]
+        layout = r"llp{0.6\linewidth}"
+    lines = [
+        r"\begin{table}[ht]\centering\small",
+        rf"\caption{{{latex(table.title)}}}",
+        rf"\begin{{tabular}}{{{layout}}}",
+        r"\toprule",
+        _latex_row(["", *cells.columns]),
+        r"\midrule",
+        *map(_latex_row, cells.itertuples()),
+        r"\bottomrule",
+        r"\end{tabular}",
+        rf"\par {latex(table.note)}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines)
+
+
+def _latex(block: Printable) -> str:
+    if isinstance(block, str):
+        return latex(block)
+    if isinstance(block, Listing):
+        return "\\\\\n".join(map(latex, [block.title, *block.text.splitlines()]))
+    return _latex_table(block)
+
+
+def _json_value(value: Any) -> Any:
     """JSON has no NaN or infinity."""
-    value = value.item() if isinstance(value, np.generic) else value
-    return (None if np.isnan(value) else str(value)) if isinstance(value, float) and not np.isfinite(value) else value
+    if isinstance(value, np.generic):
+        value = value.item()
+    if not isinstance(value, float) or np.isfinite(value):
+        return value
+    return None if np.isnan(value) else str(value)
+
+
+def _json_rows(table: Table) -> list[dict[Any, Any]]:
+    return [
+        {"name": numbers.label(key)} | {column: _json_value(value) for column, value in row.items()}
+        for key, row in table.frame.iterrows()
+    ]
 
 
 @dataclass(frozen=True, repr=False)
@@ -118,13 +150,12 @@ class Document:
     answer: Sequence[str]
     facts: dict[str, Any]
     sections: dict[str, Section]
-    alerts: Sequence[str] = field(default=())
+    alerts: Sequence[str] = ()
 
     @property
-    def _blocks(self) -> list[Block]:
-        return [
-            block for section in self.sections.values() for block in section.blocks if not isinstance(block, Figures)
-        ]
+    def _blocks(self) -> list[Printable]:
+        blocks = [block for section in self.sections.values() for block in section.blocks]
+        return [block for block in blocks if not isinstance(block, Figures)]
 
     def as_text(self) -> str:
         width = max(map(len, self.facts)) + 3
@@ -139,14 +170,7 @@ class Document:
 
     def as_json(self) -> str:
         """Tables keep their numbers at full precision."""
-        tables = {
-            block.title: [
-                {"name": numbers.label(key), **{k: _plain(v) for k, v in row.items()}}
-                for key, row in block.frame.iterrows()
-            ]
-            for block in self._blocks
-            if isinstance(block, Table)
-        }
+        tables = {block.title: _json_rows(block) for block in self._blocks if isinstance(block, Table)}
         listings = {block.title: block.text.splitlines() for block in self._blocks if isinstance(block, Listing)}
         content = {
             "title": self.title,
@@ -164,7 +188,9 @@ class Document:
         import jinja2
 
         own = jinja2.PackageLoader("orthostat_templates", ".")
-        loaders = [*([jinja2.FileSystemLoader(folder)] if folder else []), own, jinja2.PrefixLoader({"orthostat": own})]
+        loaders: list[jinja2.BaseLoader] = [own, jinja2.PrefixLoader({"orthostat": own})]
+        if folder:
+            loaders.insert(0, jinja2.FileSystemLoader(folder))
         environment = jinja2.Environment(
             loader=jinja2.ChoiceLoader(loaders),
             autoescape=True,
@@ -173,6 +199,7 @@ class Document:
             lstrip_blocks=True,
         )
         environment.filters |= {
+            # Spaces as wide as a digit and as a point align the decimals.
             "cells": lambda frame: numbers.cells(frame, pad=("\u2007", "\u2008")),
             "kind": lambda block: type(block).__name__,
             "textual": lambda frame: [not pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes],
@@ -187,7 +214,3 @@ class Document:
 
     def _repr_html_(self) -> str:
         return self.as_html()
-
-
-def _fact(value: Any) -> str:
-    return f"{value:,}" if isinstance(value, int) else str(value)
