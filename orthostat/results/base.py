@@ -2,26 +2,22 @@
 
 import inspect
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
-import numpy as np
 import pandas as pd
 
-from orthostat.core.rows import Array
 from orthostat.data.columns import is_partitioned
-from orthostat.data.sample import Sample
 from orthostat.diagnostics.checks import Check, as_table, clusters_check, overlap_check
 from orthostat.diagnostics.complexity import importance
 from orthostat.diagnostics.rates import Rates
 from orthostat.diagnostics.refitting import refitting_checks
 from orthostat.errors import OrthostatError, require_choice
 from orthostat.files import replacing
-from orthostat.fitting.folds import fold_of
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.comparison import compare
 from orthostat.options import Frame, FunctionClass
@@ -29,8 +25,10 @@ from orthostat.parallel import cores
 from orthostat.portable import Portable
 from orthostat.report.document import Document, Section
 from orthostat.results import plots, sections
+from orthostat.results.nuisances import nuisance_table
 from orthostat.results.plots import Drawings, Plot
-from orthostat.results.writer import Story, Writer, error_type
+from orthostat.results.tabulated import Tabulated
+from orthostat.results.writer import Story, Writer
 from orthostat.targets.base import parts
 
 if TYPE_CHECKING:
@@ -53,7 +51,7 @@ def on_cores(method: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result(Portable, ABC):
+class Result(Portable, Tabulated):
     """A finished fit. A tidy table has the columns `estimate`, `std_error`, `p_value`, `conf_low` and `conf_high`.
 
     Attributes:
@@ -81,21 +79,7 @@ class Result(Portable, ABC):
     @property
     def nuisances(self) -> pd.DataFrame:
         """Each row's out-of-fold nuisance predictions, and its fold. Under sample splitting, training rows have NaN."""
-        nuisances = self._fit.loss.nuisances
-        arms = self._fit.loss.assignment.labels if self._fit.loss.assignment else []
-        held_out = self._fit.crossfit.fresh().held_out
-
-        def table(sample: Sample) -> pd.DataFrame:
-            sample = sample.own_rows()
-            columns: dict[str, Array] = {}
-            for nuisance in nuisances:
-                values = np.where(held_out(sample)[:, None], nuisance(sample), np.nan)
-                keys: Sequence[object] = arms if values.shape[1] == len(arms) else range(values.shape[1])
-                names = [f"{nuisance.name}[{key}]" for key in keys] if len(keys) > 1 else [nuisance.name]
-                columns.update(zip(names, values.T))
-            return pd.DataFrame(columns | {"fold": fold_of(sample).astype(int)}, sample.index)
-
-        return self._fit.prepared.collect(table)
+        return nuisance_table(self._fit)
 
     @property
     def class_weights(self) -> pd.DataFrame:
@@ -237,46 +221,4 @@ class Result(Portable, ABC):
     def _document(self, full: bool, labels: dict[str, str]) -> Document:
         writer = Writer(self._fit, self._plots(labels), full, labels)
         story = self._story(writer)
-        verdicts = self.diagnostics(refit=full)
-        written = story.sections | {"checks": sections.checks(writer, verdicts)}
-        if full:
-            written["rates"] = sections.limits(writer, verdicts, self.rates())
-            written["methods"] = sections.methods(writer, story, self.call)
-        facts = sections.facts(writer) | story.facts
-        failed = verdicts[verdicts["status"] == "fail"].drop("limited_by", errors="ignore")
-        return Document(
-            self._title,
-            story.answer,
-            {name: value for name, value in facts.items() if value != ""},
-            {key: section for key, section in written.items() if section.blocks},
-            alerts=list(failed["message"]),
-        )
-
-    # The protocol of the maketables package.
-
-    @property
-    def __maketables_coef_table__(self) -> pd.DataFrame:
-        table = self._headline()
-        estimate = table.get("debiased", table["estimate"])
-        columns = {
-            "b": estimate,
-            "se": table["std_error"],
-            "t": estimate / table["std_error"],
-            "p": table["p_value"],
-            "ci95l": table["conf_low"],
-            "ci95u": table["conf_high"],
-        }
-        return pd.DataFrame(columns).set_axis(
-            [", ".join(key) if isinstance(key, tuple) else key for key in table.index]
-        )
-
-    @property
-    def __maketables_depvar__(self) -> str:
-        return self._fit.dataset.roles.outcome.label
-
-    @property
-    def __maketables_fixef_string__(self) -> str | None:
-        return "+".join(self._fit.dataset.roles.absorb) or None
-
-    def __maketables_stat__(self, key: str) -> Any:
-        return {"N": self.nobs, "se_type": error_type(self._fit)}.get(key)
+        return sections.document(writer, self._title, story, self.diagnostics(refit=full), self.rates(), self.call)

@@ -43,7 +43,8 @@ class EffectResult(FunctionResult):
 
     def _transported(self, population: Frame) -> Estimates:
         raise OrthostatError(
-            "An average for another population needs a treatment with arms, and no instrument or panel."
+            "This design gives no average for another population. That needs a treatment with arms that is as good as "
+            "random given the covariates."
         )
 
     @on_cores

@@ -9,7 +9,7 @@ from orthostat.data.treatment import FEW_DOSES
 from orthostat.diagnostics.learning import goodness, learned
 from orthostat.diagnostics.rates import Rates
 from orthostat.fitting.pipeline import Estimation
-from orthostat.report.document import Block, Listing, Section, Table, Verdicts
+from orthostat.report.document import Block, Document, Listing, Section, Table, Verdicts
 from orthostat.report.numbers import number
 from orthostat.results.writer import Source, Story, Writer, error_type
 from orthostat.targets import Target
@@ -148,3 +148,20 @@ def methods(writer: Writer, story: Story, call: str) -> Section:
     blocks.append(" ".join(filter(None, sentences)))
     blocks += [source.reference for source in sources]
     return Section("Methods", [*blocks, Listing("To reproduce", "\n".join(record))])
+
+
+def document(writer: Writer, title: str, story: Story, verdicts: pd.DataFrame, rates: Rates, call: str) -> Document:
+    """The design's story, followed by the shared sections. Failed checks rise to the top."""
+    written = story.sections | {"checks": checks(writer, verdicts)}
+    if writer.full:
+        written["rates"] = limits(writer, verdicts, rates)
+        written["methods"] = methods(writer, story, call)
+    stated = facts(writer) | story.facts
+    failed = verdicts[verdicts["status"] == "fail"].drop("limited_by", errors="ignore")
+    return Document(
+        title,
+        story.answer,
+        {name: value for name, value in stated.items() if value != ""},
+        {key: section for key, section in written.items() if section.blocks},
+        alerts=list(failed["message"]),
+    )

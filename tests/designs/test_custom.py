@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import orthostat
 from orthostat import Loss, OrthostatError
-from tests.helpers import LINEAR, covers, quick
+from tests.helpers import LINEAR, covers, quick, same
 from tests.simulators.custom import PLUGIN, R_LOSS
 from tests.simulators.unconfounded import study
 
@@ -77,3 +77,18 @@ def test_a_piecewise_loss_is_not_taken_for_a_square(data):
     )
     with pytest.raises(OrthostatError, match="smooth"):
         orthostat.learn(lambda theta, z, g: np.abs(z["y"] - theta), "y ~ 1", data)
+
+
+@pytest.mark.parametrize("name", ["offset", "first fit", "propensity", "weight", "fold", "y"])
+def test_a_nuisances_name_changes_nothing(data, name):
+    def fit(name):
+        def plug_in(theta, z, g):
+            return (g[name][:, 1] - g[name][:, 0] - theta) ** 2
+
+        loss = orthostat.debias(orthostat.Loss(plug_in, {name: orthostat.Mean("y", by_arm=True)}))
+        return orthostat.learn(loss, "y ~ t | x | w", data, **LINEAR)
+
+    named = fit(name)
+    plain = fit("anything")
+    same(named, plain)
+    assert_allclose(named.nuisances, plain.nuisances)

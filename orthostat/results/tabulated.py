@@ -1,0 +1,42 @@
+"""The protocol by which the maketables package reads a result."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import pandas as pd
+
+from orthostat.fitting.pipeline import Estimation
+from orthostat.report.numbers import label
+from orthostat.results.writer import error_type
+
+
+class Tabulated(ABC):
+    _fit: Estimation
+
+    @abstractmethod
+    def _headline(self) -> pd.DataFrame: ...
+
+    @property
+    def __maketables_coef_table__(self) -> pd.DataFrame:
+        table = self._headline()
+        estimate = table.get("debiased", table["estimate"])
+        columns = {
+            "b": estimate,
+            "se": table["std_error"],
+            "t": estimate / table["std_error"],
+            "p": table["p_value"],
+            "ci95l": table["conf_low"],
+            "ci95u": table["conf_high"],
+        }
+        return pd.DataFrame(columns).set_axis(list(map(label, table.index)))
+
+    @property
+    def __maketables_depvar__(self) -> str:
+        return self._fit.dataset.roles.outcome.label
+
+    @property
+    def __maketables_fixef_string__(self) -> str | None:
+        return "+".join(self._fit.dataset.roles.absorb) or None
+
+    def __maketables_stat__(self, key: str) -> Any:
+        return {"N": self._fit.dataset.nobs, "se_type": error_type(self._fit)}.get(key)
