@@ -57,7 +57,7 @@ def entry_point(declared: Callable[P, C]) -> Callable[[Callable[[C], R]], Callab
         options = call_class.options()
         returns = estimate.__annotations__["return"]
         vars(run)["__signature__"] = inspect.Signature(list(map(_parameter, options)), return_annotation=returns)
-        run.__annotations__ = {option.name: option.kind for option in options}
+        run.__annotations__ = {option.name: option.kind for option in options} | {"return": returns}
         run.__doc__ = _docstring(estimate, options)
         ENTRY_POINTS[estimate.__name__] = EntryPoint(run, call_class)
         return run

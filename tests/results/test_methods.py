@@ -1,3 +1,5 @@
+import inspect
+
 import pytest
 
 import orthostat
@@ -11,3 +13,13 @@ def test_methods_that_do_not_apply_say_what_to_use(data):
     assert not hasattr(orthostat.regress("y ~ x", data), "ate")
     with pytest.raises(OrthostatError, match="'all', 'overlap'"):
         quick("y ~ z | x", data).ate("treated")
+
+
+def test_a_result_has_no_member_of_another_design(data):
+    fit = quick("y ~ t | x | w", data)
+    members = dict(inspect.getmembers(fit))
+    assert members["nobs"] == len(data)
+    for name in ("first_stage_f", "anderson_rubin", "by_period", "rules"):
+        assert name not in members
+        assert not hasattr(fit, name)
+    assert not hasattr(fit.rates(), "guarantee")

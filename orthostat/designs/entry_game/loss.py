@@ -14,7 +14,11 @@ from orthostat.fitting.nuisance import TREATMENT, Nuisance
 
 
 class Entry(Loss):
-    """The log loss of psi(x) + delta g(x, w), for the rival's chance of entry g, with the correction of Eq. 69."""
+    """log(1 + e^u) - Y u + a (T - g) u, for u = psi(x) + delta g and the rival's chance of entry g(x, w).
+
+    The last term is the correction of Eq. 69. In it a = delta L'(u), for the logistic function L, at a first fit.
+    The outputs are psi and delta.
+    """
 
     title = "debiased logistic"
     estimand = "the payoff from entry, in log odds, and the change in it if the rival enters"
