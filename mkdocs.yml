@@ -27,3 +27,4 @@ nav:
   - limits.md
   - peers.md
   - api.md
+  - contributing.md

@@ -19,7 +19,7 @@ from orthostat.errors import OrthostatError, listing
 from orthostat.state import warning_filter
 
 MOST_COLUMNS = 5000
-# Fitting holds about this many copies of the design at its peak.
+# Fitting holds about this many copies of the matrix at its peak.
 COPIES = 4
 CLIPPING = ", extrapolation='clip'"
 COLUMN_OR_FACTOR = re.compile(r"(?:(?P<wrapper>C|factor)\()?(?P<alias>_v\d+_)(?(wrapper)(?:,.*)?\))")
