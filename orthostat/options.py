@@ -89,7 +89,11 @@ TargetOption: TypeAlias = Annotated[
     "of these, aggregated.",
     Shell(f"One of {', '.join(get_args(ClassName))}. Commas aggregate.", parse=parse_classes),
 ]
-AbsorbOption: TypeAlias = Annotated[Columns | None, 'Fixed effects, as `"firm + year"`.', Shell()]
+AbsorbOption: TypeAlias = Annotated[
+    Columns | None,
+    'Fixed effects, as `"firm + region^year + state[year]"`: by level, by combination, and with a slope.',
+    Shell(),
+]
 
 
 class Option(NamedTuple):

@@ -100,6 +100,15 @@ def _numbers(column: pd.Series) -> Array | None:
     return None
 
 
+def holds_numbers(column: pd.Series) -> bool:
+    return _numbers(column) is not None
+
+
+def _exceeds_floats(column: pd.Series) -> bool:
+    """Whether it has whole numbers so large that float64 would merge some."""
+    return types.is_integer_dtype(column) and column.notna().any() and max(column.max(), -int(column.min())) > 2**53
+
+
 def _refuse_disguised(name: str, counts: pd.Series, categorical: bool) -> None:
     """Numbers or dates stored as text would become one dummy per value. `counts` has the rows at each level."""
     if isinstance(counts.index, pd.PeriodIndex):
@@ -148,7 +157,7 @@ class Variable:
     def learn(cls, column: pd.Series, declared: Collection[str], keep: bool = False) -> Self:
         """`declared` names the columns that the formula makes factors. With `keep`, missing values get a stand-in."""
         name = str(column.name)
-        numbers = _numbers(column)
+        numbers = None if name in declared and _exceeds_floats(column) else _numbers(column)
         needs_fill = keep and is_missing(column).any()
         if numbers is not None:
             if np.isnan(numbers).all():

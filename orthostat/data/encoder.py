@@ -54,7 +54,6 @@ class Encoder:
         wide = [term for term in roles.controls.terms if self._is_wide(term)]
         narrow = [term for term in roles.controls.terms if term not in wide]
         self.factors = [self.variables[name] for name in roles.controls.keeping(wide).variables]
-        self.factors += [Variable.learn(frame[name], [name]) for name in roles.absorb]
         self.modifiers = Matrix(roles.modifiers, self.variables, frame)
         self.controls = Matrix(roles.controls.keeping(narrow), self.variables, frame)
 
@@ -128,7 +127,7 @@ class Encoder:
                 raise OrthostatError(f"{factor.name!r} is missing or new in {unusable.sum():,} rows.")
             codes.append(count + factor.levels.get_indexer(values))
             count += len(factor.levels)
-        return Levels(np.column_stack(codes), count, fixed=bool(self.roles.absorb)) if codes else None
+        return Levels(np.column_stack(codes), count) if codes else None
 
     def _outcomes(self, frame: pd.DataFrame) -> tuple[Array, Array]:
         """The outcome, and where it is observed."""

@@ -16,6 +16,7 @@ from orthostat.core.rows import Array, Selection
 from orthostat.data.columns import Variable, is_missing, require_columns
 from orthostat.data.formula import ALIAS, FUNCTIONS, Part
 from orthostat.errors import OrthostatError, listing
+from orthostat.numerics.least_squares import independent_in_order
 from orthostat.state import warning_filter
 
 MOST_COLUMNS = 5000
@@ -191,12 +192,4 @@ def independent(columns: list[Array]) -> Array:
         is_copy = (np.abs(np.tril(correlation, -1)) > 1 - 1e-12).any(1)
         return varies & ~is_copy
 
-    # A Cholesky factor that skips each column which the earlier ones explain.
-    kept = np.zeros(width, bool)
-    factor = np.zeros((width, width))
-    for j in np.flatnonzero(varies):
-        remainder = correlation[j:, j] - factor[j:, :j] @ factor[j, :j]
-        if remainder[0] > 1e-11:
-            kept[j] = True
-            factor[j:, j] = remainder / np.sqrt(remainder[0])
-    return kept
+    return independent_in_order(correlation)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orthostat.core.rows import Array
+from orthostat.data.absorb import Effect, parse_effects
 from orthostat.data.columns import Variable, is_missing, require_columns
 from orthostat.data.formula import Part, parse, require_separate
 from orthostat.errors import OrthostatError, require_choice
@@ -57,6 +58,7 @@ class Roles:
     """The formula's parts, and the columns that keywords name.
 
     Attributes:
+        effects: The fixed effects.
         others: By keyword, the columns with a role that is one design's own. They can have no other.
         extras: Further numeric columns that a loss needs, such as costs and known propensities.
     """
@@ -68,7 +70,7 @@ class Roles:
     controls: Part
     cluster: tuple[str, ...] = ()
     weights: tuple[str, ...] = ()
-    absorb: tuple[str, ...] = ()
+    effects: tuple[Effect, ...] = ()
     extras: tuple[str, ...] = ()
     others: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     missing: str = "drop"
@@ -102,15 +104,17 @@ class Roles:
         named = {
             "cluster": _names("cluster", cluster, frame),
             "weights": _names("weights", weights, frame),
-            "absorb": _names("absorb", absorb, frame),
             "extras": _names("propensity", [entry for entry in known if isinstance(entry, str)], frame) + tuple(extras),
         }
         own = {keyword: _names(keyword, given, frame) for keyword, given in (others or {}).items()}
+        effects = parse_effects(absorb, frame.columns)
+        absorbed = [name for effect in effects for name in effect.columns]
+        require_columns(frame, absorbed, "`absorb`")
         require_columns(frame, extras, "The call")
         if len(named["cluster"]) > 2 or len(named["weights"]) > 1:
             raise OrthostatError("`cluster` takes one or two columns, and `weights` takes one.")
 
-        taken = set(chain(reserved, *named.values(), *own.values()))
+        taken = set(chain(reserved, absorbed, *named.values(), *own.values()))
         outcome, *parts = parse(formula, list(frame.columns), taken, scope)
         treated, modifiers, controls = _right_side(parts, treatment)
         roles = cls(
@@ -120,6 +124,7 @@ class Roles:
             modifiers,
             controls,
             **named,
+            effects=effects,
             others=own,
             missing=missing,
             baseline=baseline,
@@ -144,6 +149,11 @@ class Roles:
     @property
     def covariates(self) -> list[str]:
         return list(dict.fromkeys(self.modifiers.variables + self.controls.variables))
+
+    @property
+    def absorb(self) -> list[str]:
+        """The columns that the fixed effects are made from."""
+        return list(dict.fromkeys(name for effect in self.effects for name in effect.columns))
 
     @property
     def adjusted_for(self) -> list[str]:

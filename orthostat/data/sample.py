@@ -4,12 +4,13 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 from uuid import UUID, uuid4
 
+import numpy as np
 import pandas as pd
 
 from orthostat.core.features import Features, Problem
 from orthostat.core.risk import Risk
-from orthostat.core.rows import Array, Record
-from orthostat.numerics.levels import LevelRegression
+from orthostat.core.rows import Array, Record, subsample
+from orthostat.data.absorb import Absorbed
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +36,15 @@ class Clustering(Record):
 
 @dataclass(frozen=True, eq=False)
 class Levels(Record):
-    """Factors that get an effect for each level, and no columns.
+    """Factors that get a shrunken effect for each level, and no columns.
 
     Attributes:
         codes: n by factors, numbered across the factors.
         count: The number of levels in all.
-        fixed: Whether the effects are fixed effects, which are taken out in full. Otherwise they are shrunk.
     """
 
     codes: Array
     count: int
-    fixed: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +88,7 @@ class Sample(Record):
     observed: Array
     clustering: Clustering | None = None
     levels: Levels | None = None
+    absorbed: Absorbed | None = None
     extras: dict[str, Array] = field(default_factory=dict)
     fold: Array | None = None
     quantities: dict[UUID, Array] = field(default_factory=dict)
@@ -129,16 +129,15 @@ class Sample(Record):
     def numbers(self) -> Array:
         return self.position if self.source.numbers is None else self.source.numbers[self.position]
 
-    @property
-    def absorbed(self) -> bool:
-        """Whether there are fixed effects. They tie the rows together, so that parts cannot be worked on alone."""
-        return self.levels is not None and self.levels.fixed
-
     def within(self, values: Array) -> Array:
         """What any fixed effects leave of `values`, which has n entries, or a row of n for each variable."""
-        if self.levels is None or not self.levels.fixed:
-            return values
-        return LevelRegression(self.levels.codes, self.levels.count, self.weight).within(values)
+        return values if self.absorbed is None else self.absorbed.absorber.within(values)
+
+    def some(self, limit: int, seed: int = 0) -> Self:
+        """About `limit` rows at most, drawn at random; with fixed effects, a unit's rows are drawn together."""
+        if self.absorbed is None or len(self) <= limit:
+            return subsample(self, limit, seed)
+        return self[np.flatnonzero(self.absorbed.whole_levels(limit, seed))]
 
     def has(self, quantity: Quantity) -> bool:
         return quantity.key in self.quantities

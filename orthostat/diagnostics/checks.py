@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from orthostat.fitting.assignment import FLOOR
-from orthostat.fitting.nuisance import Nuisance
 from orthostat.fitting.pipeline import Estimation
 from orthostat.fitting.population import OVERLAP
 from orthostat.inference.overlap import Overlap, default_population, lack_of_support, overlap
@@ -33,10 +32,8 @@ def as_table(checks: Iterable[Check]) -> pd.DataFrame:
     return pd.DataFrame(ordered, columns=list(Check._fields)).set_index("check").drop(columns="limit")
 
 
-def _remaining_variation(fit: Estimation, mean_treatment: Nuisance) -> Check:
-    sample = fit.rows.held
-    share = sample.within(mean_treatment.residual(sample)[:, 0]).var() / sample.t.var()
-    message = f"{share:.1%} of the treatment's variance is left once the covariates are known. Above 5% is good."
+def variation_check(share: float, whole: str = "variance") -> Check:
+    message = f"{share:.1%} of the treatment's {whole} is left once the covariates are known. Above 5% is good."
     if share > 0.05:
         return Check("overlap", share, "ok", message)
     message += " Little variation identifies the effect: check whether a covariate is a proxy for the treatment."
@@ -71,7 +68,8 @@ def overlap_check(fit: Estimation) -> Check:
     if found := overlap(fit):
         return _propensities(fit, found)
     if fit.loss.mean_treatment:
-        return _remaining_variation(fit, fit.loss.mean_treatment)
+        sample = fit.rows.held
+        return variation_check(fit.loss.mean_treatment.residual(sample)[:, 0].var() / sample.t.var())
     return Check("overlap", np.nan, "unknown", "This loss has no propensities, so overlap is not measured.")
 
 

@@ -57,7 +57,7 @@ def coverage_constant(fit: Estimation) -> float:
 
     It is the least generalized eigenvalue of the two Gram matrices.
     """
-    sample = subsample(fit.rows.held, MEASURING_ROWS)
+    sample = fit.rows.held.some(MEASURING_ROWS)
     information = _information(fit, sample)
     width = min(sample.modifier_count, len(sample) // ROWS_PER_TERM, MOST_COVERED_TERMS) if fit.target.varies else 0
     basis = Basis(1, [Line("line", 0, (j,)) for j in range(width)])

@@ -42,11 +42,6 @@ def rows_of(nuisance: Nuisance, sample: Sample) -> Sample:
     return sample[nuisance.where(sample)] if nuisance.where else sample
 
 
-def _within(sample: Sample, values: Array) -> Array:
-    """With fixed effects, only the variation within them counts. `values` is n by outputs."""
-    return sample.within(values.T).T
-
-
 def goodness(fit: Estimation) -> pd.DataFrame:
     """Each nuisance's held-out error."""
     rows = {}
@@ -54,8 +49,8 @@ def goodness(fit: Estimation) -> pd.DataFrame:
         sample = rows_of(nuisance, fit.rows.held)
         observed = nuisance.observed(sample)
         centred = observed - np.average(observed, 0, sample.weight)
-        left = np.average(_within(sample, nuisance.residual(sample)) ** 2, 0, sample.weight).mean()
-        total = np.average(_within(sample, centred) ** 2, 0, sample.weight).mean()
+        left = np.average(nuisance.residual(sample) ** 2, 0, sample.weight).mean()
+        total = np.average(centred**2, 0, sample.weight).mean()
         rows[nuisance.name] = fit.crossfit.learners[nuisance.learner].name, np.sqrt(left), 1 - left / (total or np.nan)
     return pd.DataFrame.from_dict(rows, "index", columns=["learner", "rmse", "r_squared"]).rename_axis("nuisance")
 
@@ -112,7 +107,7 @@ def _strata(nuisance: Nuisance, sample: Sample) -> Array:
 
 def _missed(fit: Estimation, nuisance: Nuisance, sample: Sample) -> tuple[Array, float, float]:
     """Cross-fit the default learner to the held-out residuals: its fit, the share that it explains, and a p-value."""
-    errors = _within(sample, nuisance.residual(sample))
+    errors = nuisance.residual(sample)
     residual = Quantity("residual")
     folds = deal(sample, _strata(nuisance, sample), 2, fit.seed + 1)
     carried = sample.carrying(residual, errors[:, 0] if nuisance.arm else errors)
@@ -132,8 +127,8 @@ def _point(test: Sample, fits: list[Array], best: Array, noise: float) -> tuple[
 
     It is the larger of two lower bounds: how far they are from each other, and how far from the best fit at hand.
     """
-    distances = [np.mean(_within(test, own - best) ** 2) / noise + 1e-12 for own in fits]
-    disagreement = np.mean([np.mean(_within(test, a - b) ** 2) / 2 for a, b in combinations(fits, 2)]) / noise
+    distances = [np.mean((own - best) ** 2) / noise + 1e-12 for own in fits]
+    disagreement = np.mean([np.mean((a - b) ** 2) / 2 for a, b in combinations(fits, 2)]) / noise
     return np.sqrt(max(np.mean(distances), disagreement)), np.var(np.log(distances) / 2, ddof=1) / len(fits)
 
 
@@ -144,7 +139,7 @@ def _measured(fit: Estimation, nuisance: Nuisance, sample: Sample, curve: Curve)
         return curve
     found, missed, missed_p = _missed(fit, nuisance, sample)
     best = nuisance.own(nuisance(sample), sample) + found
-    noise = np.mean(_within(sample, nuisance.observed(sample) - best) ** 2) + TINY
+    noise = np.mean((nuisance.observed(sample) - best) ** 2) + TINY
     aside = deal(sample, strata, min(8, units), fit.seed) == 0
     test = sample[aside]
     training = sample[~aside]

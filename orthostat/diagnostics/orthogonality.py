@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import special
 
 from orthostat.core.risk import LOGISTIC
-from orthostat.core.rows import Array, subsample
+from orthostat.core.rows import Array
 from orthostat.data.sample import Sample
 from orthostat.diagnostics.learning import learned, rows_of
 from orthostat.fitting.loss import Loss
@@ -71,7 +71,7 @@ def trace(fit: Estimation) -> pd.DataFrame:
         return pd.DataFrame(columns=["change", "floor"], dtype=float)
     naive = fit.loss.naive
     whole = fit.scored.held if naive else fit.rows.held
-    sample = whole if whole.absorbed else subsample(whole, MOST_ROWS)
+    sample = whole.some(MOST_ROWS)
     t = fit.predictor(sample.modifiers)
     change, floor = _trace(fit.loss, sample, t, learned(fit))
     table = pd.DataFrame({"change": change, "floor": floor}, pd.Index(STEPS, name="shift"))
@@ -116,7 +116,7 @@ def by_nuisance(fit: Estimation) -> pd.DataFrame:
     Estimated nuisances leave a small mean even then, so the verdict also needs a `share` of the derivative's mean
     square, above 5%, to be predictable.
     """
-    sample = subsample(fit.rows.held, MOST_ROWS)
+    sample = fit.rows.held.some(MOST_ROWS)
     t = fit.predictor(sample.modifiers)
     basis = series(sample.x, rich=True)[: max(len(sample) // 20, 1)]
     inverse_gram = solve(basis @ basis.T, np.eye(len(basis)))

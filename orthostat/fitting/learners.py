@@ -23,8 +23,6 @@ from orthostat.targets.base import Columns, Expansion, Predictor, split
 
 ROLES = ("outcome", "treatment")
 HELPERS = {"auto": Auto(thorough=False), "sieve": Sieve(), "additive": Additive(), "linear": Linear(strict=False)}
-# A fixed effect that rests on this many rows is part of a held-out row's prediction.
-WELL_MEASURED = 30
 
 Model = Callable[[Sample], Array]
 Pose = Callable[[Sample], Problem]
@@ -44,39 +42,22 @@ def choose_learners(choice: Any, weighted: bool) -> dict[str, Target]:
     return learners
 
 
-@dataclass(frozen=True, eq=False)
-class LevelEffects:
-    """What the factors that have no columns add to the index, levels by outputs: in `training`, and for `new` rows."""
-
-    training: Array
-    new: Array
-
-    @staticmethod
-    def at(effects: Array, sample: Sample) -> Array:
-        assert sample.levels is not None
-        return effects[sample.levels.codes].sum(1)
+def _at_levels(effects: Array, sample: Sample) -> Array:
+    assert sample.levels is not None
+    return effects[sample.levels.codes].sum(1)
 
 
-def _level_effects(nuisance: Nuisance, learner: Target, rows: Rows[Sample], pose: Pose) -> LevelEffects | None:
+def _level_effects(nuisance: Nuisance, rows: Rows[Sample], pose: Pose) -> Array | None:
+    """What the factors that have no columns add to the index, levels by outputs."""
     levels = rows.held.levels
     if levels is None or nuisance.features is MODIFIERS:
         return None
     problems = [part.held for part in split(rows.map(pose))]
-    if levels.fixed:
-        shrinkage = 0.0
-    elif nuisance.classes:
-        shrinkage = 1.0
-    else:
+    shrinkage = 1.0
+    if not nuisance.classes:
         # Shrinking the outcome's level effects would leave confounding in, so they are shrunk less than predicts best.
         shrinkage = 0.3 if problems[0].risk.shape is LOGISTIC else 0.05
-    rich = levels.fixed and not learner.unpenalized
-    effects = np.column_stack([level_effects(p, levels.codes, levels.count, shrinkage, rich) for p in problems])
-    if not levels.fixed:
-        return LevelEffects(effects, effects)
-    # The loss takes fixed effects out of the residuals, but cannot if they differ by fold. Well-measured
-    # ones are therefore part of each fold's prediction; the others would only add noise.
-    sizes = np.bincount(levels.codes.ravel(), minlength=levels.count)
-    return LevelEffects(effects, effects * (sizes >= WELL_MEASURED)[:, None])
+    return np.column_stack([level_effects(p, levels.codes, levels.count, shrinkage) for p in problems])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,20 +65,20 @@ class Index:
     """A fitted function of the features, beside the levels' effects."""
 
     predictor: Predictor
-    levels: LevelEffects | None
+    levels: Array | None
 
     @classmethod
-    def fit(cls, learner: Target, rows: Rows[Sample], pose: Pose, levels: LevelEffects | None, seed: int) -> "Index":
+    def fit(cls, learner: Target, rows: Rows[Sample], pose: Pose, levels: Array | None, seed: int) -> "Index":
         def with_offset(sample: Sample) -> Problem:
             problem = pose(sample)
-            offset = levels.at(levels.training, sample) if levels else None
+            offset = None if levels is None else _at_levels(levels, sample)
             return replace(problem, risk=replace(problem.risk, offset=offset))
 
         fits = [_fit_output(learner, part, seed) for part in split(rows.map(with_offset))]
         return cls(fits[0] if len(fits) == 1 else Columns(fits), levels)
 
     def offset(self, sample: Sample) -> Array | float:
-        return self.levels.at(self.levels.new, sample) if self.levels else 0.0
+        return 0.0 if self.levels is None else _at_levels(self.levels, sample)
 
     def __call__(self, sample: Sample, x: Features) -> Array:
         return self.predictor(x) + self.offset(sample)
@@ -127,7 +108,7 @@ def _predict_mean(nuisance: Nuisance, shape: Shape, index: Index, sample: Sample
 
 def _mean_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], shape: Shape, seed: int) -> Model:
     pose = partial(_pose_mean, nuisance, shape)
-    index = Index.fit(learner, rows, pose, _level_effects(nuisance, learner, rows, pose), seed)
+    index = Index.fit(learner, rows, pose, _level_effects(nuisance, rows, pose), seed)
     return partial(_predict_mean, nuisance, shape, index)
 
 
@@ -141,7 +122,7 @@ def _class_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], seed: 
         weight = sample.weight[:, None] * ((labels == others) | (labels == pivot))
         return sample.problem(Risk((labels == others).astype(float), weight, LOGISTIC), nuisance.features(sample))
 
-    index = Index.fit(learner, rows, pose, _level_effects(nuisance, learner, rows, pose), seed)
+    index = Index.fit(learner, rows, pose, _level_effects(nuisance, rows, pose), seed)
 
     def predict(sample: Sample) -> Array:
         log_odds = index(sample, nuisance.features(sample))
@@ -168,7 +149,7 @@ def _arm_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], shape: S
         risk = Risk(nuisance.observed(sample), sample.weight[:, None], shape, loading=coding[arm_of(sample)])
         return sample.problem(risk, nuisance.features(sample))
 
-    levels = _level_effects(nuisance, learner, rows, pose)
+    levels = _level_effects(nuisance, rows, pose)
     response = nuisance.response(held)
     varies = all((labels == arm).any() and np.ptp(response[labels == arm]) > 0 for arm in range(nuisance.arms))
     if varies and held.x.width and learner.shares_arms:

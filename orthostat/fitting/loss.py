@@ -16,6 +16,7 @@ from orthostat.errors import OrthostatError, require_choice
 from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.nuisance import Nuisance
 from orthostat.fitting.population import Population
+from orthostat.numerics.least_squares import Coefficients
 
 if TYPE_CHECKING:
     from orthostat.fitting.assignment import Assignment
@@ -31,7 +32,8 @@ class Scores(Record):
         riesz: The weight on the outcome's residual in the numerator.
         riesz_moment: The estimand's functional applied to that weight. Sensitivity analysis needs it.
         residual: The outcome's residual is this minus the effect times `lever`.
-        exposure: Replaces `denominator * basis`, where a row's score also holds other rows' effects.
+        regression: Where fixed effects tie the rows together, what gives the projection on a basis in place of
+            these sums, contrast by contrast.
     """
 
     numerator: Array
@@ -40,16 +42,12 @@ class Scores(Record):
     riesz_moment: Array | None = None
     residual: Array | None = None
     lever: Array | float = 0.0
-    exposure: Callable[[Array], Array] | None = None
+    regression: Callable[[Array], Coefficients] | None = None
 
     @classmethod
     def of_residuals(cls, outcome: Array, treatment: Array) -> Self:
         """For the regression of the outcome's residual on the treatment's, each n by 1."""
         return cls(treatment * outcome, treatment**2, treatment, treatment**2, outcome, lever=treatment)
-
-    def exposed(self, basis: Array, contrast: int) -> Array:
-        """How far each row's numerator moves with the coefficient of each function in `basis`: functions by n."""
-        return self.exposure(basis) if self.exposure else basis * self.denominator[:, contrast]
 
 
 class Loss(ABC):
@@ -67,6 +65,7 @@ class Loss(ABC):
         doubly_robust: Whether only the product of the two nuisances' errors enters.
         orthogonal: Whether it has its correction. If not, `averages` is a loss that does.
         weighs: Whether rows count unequally even without sampling weights.
+        ties_rows: Whether a row's response holds other rows' noise. The loss then gives `noise`.
         endogenous: Whether the treatment may be confounded even given the covariates.
         assignment: The arms and their propensities, where overlap is at stake.
         mean_treatment: E[T | x], where the treatment's variation about it is at stake instead.
@@ -84,6 +83,7 @@ class Loss(ABC):
     doubly_robust = False
     orthogonal = True
     weighs = False
+    ties_rows = False
     endogenous = False
     assignment: "Assignment | None" = None
     mean_treatment: Nuisance | None = None
@@ -136,6 +136,11 @@ class Loss(ABC):
     def noise_weight(self, sample: Sample) -> Array | None:
         """The weight of each row's noise in the gradient, where the loss's curvature does not tell it."""
         return None
+
+    def noise(self, sample: Sample, pull: Array) -> tuple[Array, Array]:
+        """For estimates that move by `pull`, estimates by n, with each row's response: how far they move with each
+        row's own noise, and that noise."""
+        raise NotImplementedError
 
     def precision(self, sample: Sample) -> Array:
         """Weights, which depend on the modifiers alone, that favour the rows with less noisy scores."""

@@ -17,12 +17,12 @@ MOST_ROWS = 300_000
 
 def require_learnable_levels(dataset: Dataset, loss: Loss, sample: Sample) -> None:
     """A level's effect needs rows in other folds, and can be told from a treatment only if that varies within it."""
-    if loss.propensity_known or not dataset.encoder.treatment:
+    if loss.propensity_known or not dataset.encoder.treatment or sample.absorbed:
         return
     sample = subsample(sample, MOST_ROWS)
     fold = pd.Series(fold_of(sample))
     for name, variable in dataset.encoder.variables.items():
-        if variable.levels is None or name in dataset.roles.absorb:
+        if variable.levels is None:
             continue
         codes = variable.levels.get_indexer(variable.read(sample.frame[name])[0])
         if between_share(sample.t * 1.0, codes) > 0.99 and not loss.endogenous:
@@ -31,14 +31,14 @@ def require_learnable_levels(dataset: Dataset, loss: Loss, sample: Sample) -> No
                 f'If whole groups were assigned, use cluster="{name}" and leave it out of the formula.'
             )
         in_one_fold = fold.groupby(codes).transform("nunique") == 1
-        if in_one_fold.mean() > 0.5 and not sample.absorbed:
+        if in_one_fold.mean() > 0.5:
             raise _unseen(repr(name), f'absorb="{name}"')
         if len(variable.levels) > 100 and dataset.nobs < SMALL_LEVELS * len(variable.levels):
             warn(
                 f"{name!r} has few rows in each level, so some of its confounding may remain. "
                 f'absorb="{name}" removes it all.'
             )
-    if sample.cluster is not None and not sample.absorbed:
+    if sample.cluster is not None:
         _require_learnable_indicators(sample, fold)
 
 

@@ -1,5 +1,7 @@
 """Standard errors for the coefficients of a fitted basis, debiased where terms were selected."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -37,6 +39,10 @@ def coefficient_influence(
         risk = problem.risk
         values = basis(problem.x)
         t = basis.combine(coef, values)
+        if fit.loss.ties_rows:
+            per_response = risk.gradient(t) - replace(risk, response=risk.response + 1).gradient(t)
+            pull, residual = fit.loss.noise(sample, smoother @ (values * per_response.T[basis.output]))
+            return (pull * residual).T, pull.T**2
         influence = -smoother @ (values * risk.gradient(t).T[basis.output])
 
         noise = fit.loss.noise_weight(sample)

@@ -124,14 +124,14 @@ def gate(fit: Estimation, by: Any, quantiles: int, population: Population) -> tu
 
     warn_if_unadjusted(fit, held.source.frame.columns.intersection(list(groupings)), basis)
     estimates = projected(fit, population, basis, labelled(fit.contrasts, _cell_index(groupings, present, shape)))
-    thin = (pushes[:, :, present].min(1) < 2).ravel()
+    thin = (pushes[:, :, present].min(1) < 2).ravel() | np.isnan(estimates.estimate)
     if held.cluster is not None:
         spans = pd.Series(held.cluster).groupby(cells(held)).nunique().reindex(present).to_numpy()
         thin |= np.tile(spans < 2, len(pushes))
     if thin.any():
         warn(
             f"No effect can be estimated for {listing(estimates.index[thin])}: "
-            "too few rows in an arm, or one cluster only."
+            "too few rows whose treatment differs, or one cluster only."
         )
     return estimates.blanked(thin), np.tile(counts[present], len(pushes))
 

@@ -11,6 +11,7 @@ from orthostat.data.sample import Sample
 from orthostat.fitting.loss import Scores
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.sandwich import Influence
+from orthostat.numerics.least_squares import Coefficients
 
 Basis = Callable[[Sample], Array]
 
@@ -51,24 +52,32 @@ def solved(
     return Estimates.of(index, coef.ravel(), Influence(rows, terms, coef.size, fitted=coef.shape[1]))
 
 
+def from_regression(sample: Sample, coefficients: Coefficients, index: pd.Index) -> Estimates:
+    values, pull, residual, parameters = coefficients
+    return Estimates.of(index, values, Influence.given(sample, (pull * residual).T, pull.T**2, parameters))
+
+
 def project(rows: Rows[Sample], score: Callable[[Sample], Scores], basis: Basis, index: pd.Index) -> Estimates:
     """The linear case: for each contrast, the residual is numerator - denominator basis' coefficients."""
+    held = rows.held
+    if held.absorbed and (regression := score(held).regression):
+        return from_regression(held, regression(basis(held)), index)
 
     def sums(sample: Sample) -> tuple[Array, Array]:
         scores = score(sample)
         values = basis(sample)
         weighted = values * sample.weight
-        jacobians = [weighted @ scores.exposed(values, j).T for j in range(scores.numerator.shape[1])]
+        jacobians = [weighted @ (values * denominator).T for denominator in scores.denominator.T]
         return np.array(jacobians), (weighted @ scores.numerator).T
 
-    jacobians, targets = rows.sum(sums, blocks=not rows.held.absorbed)
+    jacobians, targets = rows.sum(sums)
     inverses = np.linalg.pinv(jacobians, rtol=1e-13)
     coef = np.einsum("kab,kb->ka", inverses, targets)
 
     def moment(sample: Sample) -> Moment:
         scores = score(sample)
         values = basis(sample)
-        explained = np.column_stack([own @ scores.exposed(values, j) for j, own in enumerate(coef)])
+        explained = (coef @ values).T * scores.denominator
         return Moment(values, scores.numerator - explained, scores.riesz)
 
     return solved(rows, moment, coef, inverses, index)

@@ -67,7 +67,8 @@ def blp(fit: Estimation, terms: str | Sequence[str] | None, population: Populati
             f"{len(names):,} terms are too many to project on with these rows or clusters. Name a few in `blp(terms)`."
         )
     columns = values(held)
-    mean = columns.mean(1)
+    # Indicators keep their zero, so that a group with no estimate leaves the others' alone.
+    mean = np.where(np.isin(columns, (0, 1)).all(1), 0, columns.mean(1))
     scale = columns.std(1)
     scale[scale == 0] = 1
 

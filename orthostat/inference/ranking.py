@@ -5,14 +5,14 @@ each pair of rows twice, and tests would reject too often.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from orthostat.core.rows import Array, Record, Rows, subsample
+from orthostat.core.rows import Array, Record, Rows
 from orthostat.data.sample import Quantity, Sample
 from orthostat.errors import OrthostatError, require_count
-from orthostat.fitting.loss import Scores
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.moments import project
@@ -76,7 +76,8 @@ def _rank(fit: Estimation) -> Ranking:
     target = fit.target.lenient() if fit.target.varies else Auto()
 
     def predict(fold: int) -> Array:
-        earlier = subsample(problem[labels < fold], TRAINING_ROWS)
+        # The loss is posed afresh, since a row's response may hold other rows' outcomes.
+        earlier = fit.loss.problem(fit.rows.held[labels < fold].some(TRAINING_ROWS))
         return target.fit(Rows(earlier), fit.seed)(problem.x[labels == fold])
 
     forecast = np.zeros(denominator.shape)
@@ -98,16 +99,11 @@ def ranked(fit: Estimation) -> Ranking:
 def on_ranks(fit: Estimation, contrast: int, values: Array, index: pd.Index) -> Estimates:
     """Project one contrast's held-out scores on functions of the rank or forecast: `values` is functions by n."""
     population = leading_population(fit)
-    own = [contrast]
     basis = Quantity("functions of the rank")
-
-    def score(sample: Sample) -> Scores:
-        scores = fit.loss.averages.scores(sample, population)
-        numerator = scores.numerator[:, own]
-        return Scores(numerator, scores.denominator[:, own], scores.riesz[:, own], exposure=scores.exposure)
-
     rows = Rows(ranked(fit).sample.carrying(basis, values.T))
-    return project(rows, score, lambda sample: basis(sample).T, index)
+    score = partial(fit.loss.averages.scores, population=population)
+    every = project(rows, score, lambda sample: basis(sample).T, labelled(fit.contrasts, index))
+    return every.take(contrast * len(index) + np.arange(len(index)), index)
 
 
 def _by_contrast(fit: Estimation, tables: list[pd.DataFrame]) -> pd.DataFrame:

@@ -61,7 +61,10 @@ class Influence:
         return not self.whole and not self.rows.held.absorbed
 
     def _correction(self, n: int) -> float:
-        return (n - 1) / max(n - self.fitted - _absorbed_parameters(self.rows.held), 1)
+        held = self.rows.held
+        clusters = None if held.clustering is None else held.clustering.codes
+        absorbed = held.absorbed.parameters(clusters) if held.absorbed else 0
+        return (n - 1) / max(n - self.fitted - absorbed, 1)
 
     def _robust(self) -> tuple[Array, Array]:
         terms = self.terms
@@ -156,11 +159,3 @@ def errors_of_sums(sample: Sample, terms: Array) -> Array:
 
 def _effective(leverage: Array, squares: Array) -> Array:
     return np.maximum(leverage**2 / np.maximum(squares, TINY) - 1, 1e-3)
-
-
-def _absorbed_parameters(sample: Sample) -> int:
-    """Fixed effects use up degrees of freedom, unless they lie within clusters."""
-    if sample.levels is None or not sample.levels.fixed:
-        return 0
-    spans = [pd.Series(sample.unit).groupby(codes).nunique() for codes in sample.levels.codes.T]
-    return sum(len(span) - 1 for span in spans if (span > 1).any())

@@ -24,10 +24,11 @@ def _partialled(sample: Sample, variables: Array) -> tuple[Array, int]:
     controls = series(sample.x, rich=False)
     if len(controls) >= len(sample) / 2:
         raise OrthostatError("There are too many covariates for least squares.")
-    if sample.levels is not None:
-        levels = LevelRegression(sample.levels.codes, sample.levels.count, sample.weight)
-        variables = levels.within(variables)
-        controls = levels.within(controls)
+    if sample.levels is not None or sample.absorbed:
+        levels = sample.levels
+        within = sample.within if levels is None else LevelRegression(levels.codes, levels.count, sample.weight).within
+        variables = within(variables)
+        controls = within(controls)
         controls = controls[controls.std(1) > 1e-7]
     return (variables - _fitted(sample, variables, controls) if len(controls) else variables), len(controls)
 

@@ -16,6 +16,8 @@ DIRECT = 600
 QUICK_STEPS = 25
 # An effect is redundant if other effects leave less than this share of its sum of squares.
 REDUNDANT = 1e-11
+# What is left of a variable is rounding if it is less than this share of its norm.
+ROUNDING = 1e-10
 # The iterations stop once the equations' error is this share of the variable's norm.
 TOLERANCE = 1e-13
 
@@ -74,10 +76,16 @@ class Absorber:
         self._several_others = len(factors) > 1
 
     def within(self, values: Array) -> Array:
-        """What the effects leave of `values`, which has n entries, or a row of n for each variable."""
-        left = np.empty(values.shape)
+        """What the effects leave of `values`, which has n entries, or a row of n for each variable.
+
+        A variable that they explain comes back as exactly zero.
+        """
+        left = np.zeros(values.shape)
         for own, row in zip(np.atleast_2d(left), np.atleast_2d(values)):
-            np.divide(self._residual(row * self.root), self.root, out=own)
+            scaled = row * self.root
+            size = np.linalg.norm(scaled)
+            if size and np.linalg.norm(residual := self._residual(scaled)) > ROUNDING * size:
+                np.divide(residual, self.root, out=own)
         return left
 
     def within_widest(self, values: Array) -> Array:

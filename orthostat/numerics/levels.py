@@ -75,12 +75,12 @@ def _ridge(codes: Array, count: int, residual: Array, weight: Array) -> Array:
     return ridge
 
 
-def level_effects(problem: Problem, codes: Array, count: int, shrinkage: float, rich: bool) -> Array:
-    """Each level's effect on the risk's index, beside a series in the features.
+def level_effects(problem: Problem, codes: Array, count: int, shrinkage: float) -> Array:
+    """Each level's effect on the risk's index, beside lines in the features.
 
-    `shrinkage` multiplies the ridge that would predict best; zero gives fixed effects.
+    `shrinkage` multiplies the ridge that would predict best.
     """
-    risk, design = problem.risk, series(problem.x, rich)
+    risk, design = problem.risk, series(problem.x, rich=False)
     index = risk.index(np.tile(constant(problem), (len(problem), 1)))
     if risk.loading is not None:
         design = np.vstack([design, risk.loading.T[1:]])
@@ -90,7 +90,7 @@ def level_effects(problem: Problem, codes: Array, count: int, shrinkage: float, 
         working = (index - risk.shape.slope(index, risk.response) / curvature)[:, 0]
         weight = (risk.weight * curvature)[:, 0]
         working -= (centre := np.average(working, weights=weight))
-        if shrinkage and not step:
+        if not step:
             pooled = solve((design * weight) @ design.T, design @ (weight * working)) @ design
             ridge = shrinkage * _ridge(codes, count, working - pooled, weight)
         levels = LevelRegression(codes, count, weight, ridge)

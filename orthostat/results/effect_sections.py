@@ -21,7 +21,7 @@ def answer(writer: Writer, effects: pd.DataFrame, population: Population) -> lis
     """A sentence for each contrast."""
     fit = writer.fit
     by_variance = not fit.loss.assignment and not fit.loss.averages.doubly_robust
-    whom = "as a weighted average" if by_variance else f"on average {population.phrase}"
+    whom = "as a weighted average" if by_variance and not population.tilted else f"on average {population.phrase}"
     binary = fit.dataset.encoder.binary_outcome
     outcome = f"the probability of {writer.outcome}" if binary else writer.outcome
     units = "" if binary else ", in its own units"

@@ -60,7 +60,7 @@ def facts(writer: Writer) -> dict[str, Any]:
         ),
         "Controls": writer.listed(map(roles.controls.spelled, roles.controls.terms)),
         "Redundant terms": writer.listed(encoder.redundant),
-        "Fixed effects": writer.listed(roles.absorb),
+        "Fixed effects": writer.listed(map(str, roles.effects)),
         "Weights": writer.listed(roles.weights),
         "Loss": fit.loss.title,
         "Target": fit.target.name,

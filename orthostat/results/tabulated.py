@@ -36,7 +36,7 @@ class Tabulated(ABC):
 
     @property
     def __maketables_fixef_string__(self) -> str | None:
-        return "+".join(self._fit.dataset.roles.absorb) or None
+        return "+".join(map(str, self._fit.dataset.roles.effects)) or None
 
     def __maketables_stat__(self, key: str) -> Any:
         return {"N": self._fit.dataset.nobs, "se_type": error_type(self._fit)}.get(key)

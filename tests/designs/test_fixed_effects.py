@@ -14,7 +14,7 @@ def test_fixed_effects_with_linear_learners_are_two_way_least_squares():
     data = firms().assign(y=lambda d: d.y - d.t * d.v)
     expected = smf.ols("y ~ t + x + C(firm) + C(year)", data).fit()
     row = quick("y ~ t | 1 | x", data, absorb="firm + year").ate().iloc[0]
-    assert row["estimate"] == pytest.approx(expected.params["t"], abs=0.2 * expected.bse["t"])
+    assert row["estimate"] == pytest.approx(expected.params["t"], rel=1e-9)
     assert row["std_error"] == pytest.approx(expected.bse["t"], rel=0.12)
 
 
@@ -50,7 +50,6 @@ def test_sorted_effects_are_not_diluted_by_fixed_effects():
     assert covers(groups.iloc[0], 1 - 1.4) and covers(groups.iloc[-1], 1 + 1.4)
 
 
-@pytest.mark.xfail(reason="A period with few rows is in some folds' predictions only.", raises=AssertionError)
 def test_a_thin_period_adds_no_bias():
     gaps = []
     for seed in range(8):

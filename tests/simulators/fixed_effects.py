@@ -14,7 +14,8 @@ def firms(seed=0, bend=0.0):
     x, v = quality + rng.normal(size=2000), rng.normal(size=2000)
     t = quality + 0.3 * year + x + bend * x**2 + rng.normal(size=2000)
     y = t * (1 + v) + 3 * quality + year**2 + x + 2 * bend * x**2 + rng.normal(size=2000)
-    return pd.DataFrame({"y": y, "t": t, "x": x, "v": v, "firm": firm, "year": year}).sample(frac=0.9, random_state=0)
+    data = pd.DataFrame({"y": y, "t": t, "x": x, "v": v, "firm": firm, "year": year}).sample(frac=0.9, random_state=0)
+    return data[data.duplicated("firm", keep=False)]
 
 
 def states(count, size, seed=0):
@@ -50,11 +51,6 @@ TWO_WAY = Case(
     options={"absorb": "id + year"},
     truth=1,
     dimension={"y": 1, "t": -1},
-    empty_plots=("overlap",),
+    empty_plots=("overlap", "balance"),
     textbook=dummy_variables,
-    faults={
-        "textbooks": "Fixed effects are cross-fitted even with no covariates, so the answer moves with the seed.",
-        "slope_for_each_cluster": "A slope for each level is accepted and not adjusted for.",
-        "huge_identifiers": "Identifiers are read as floats, so absorbed levels above 2^53 merge.",
-    },
 )

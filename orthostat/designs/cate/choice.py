@@ -8,7 +8,8 @@ from orthostat.data.roles import Roles
 from orthostat.designs.cate import CateCall
 from orthostat.designs.dose import result as dose
 from orthostat.designs.fixed_effects import result as fixed_effects
-from orthostat.designs.fixed_effects.reading import clustered_by_default
+from orthostat.designs.fixed_effects.identifiers import refuse_identifiers
+from orthostat.designs.fixed_effects.reading import read_panel
 from orthostat.designs.instrument import result as instrument
 from orthostat.designs.steps import read_roles
 from orthostat.designs.unconfounded import result as unconfounded
@@ -43,13 +44,16 @@ def estimate(call: CateCall) -> EffectResult:
         raise OrthostatError(f"`instrument` and `absorb` have losses of their own. Leave out loss={call.loss!r}.")
     if is_partitioned(call.data):
         dataset = _partitioned(call, roles)
+    elif roles.absorb:
+        dataset, panel = read_panel(roles, frame, cluster_by_unit=call.cluster is None)
+        if not instruments:
+            return fixed_effects.estimate(call, dataset, panel)
     else:
-        dataset = build(clustered_by_default(roles, frame), frame)
+        refuse_identifiers(roles, frame)
+        dataset = build(roles, frame)
 
     if instruments:
         return instrument.estimate(call, dataset, instruments)
-    if roles.absorb:
-        return fixed_effects.estimate(call, dataset)
     if dataset.arms:
         return unconfounded.estimate(call, dataset, call.loss)
     return dose.estimate(call, dataset, call.loss)

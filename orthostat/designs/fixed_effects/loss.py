@@ -1,73 +1,159 @@
 """The residual loss within fixed effects."""
 
 from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from orthostat.core.risk import Risk
-from orthostat.core.rows import Array
+from orthostat.core.rows import Array, Rows
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Sample
+from orthostat.designs.fixed_effects import adjustment, terms
+from orthostat.designs.fixed_effects.adjustment import Adjustment
+from orthostat.designs.fixed_effects.regression import Model, Rowwise
+from orthostat.designs.fixed_effects.terms import Term
 from orthostat.errors import OrthostatError, listing
+from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.loss import Loss, Scores
-from orthostat.fitting.nuisance import Nuisance, mean_treatment
+from orthostat.fitting.nuisance import OUTCOME, TREATMENT
 from orthostat.fitting.population import EVERYONE, OVERLAP, Population
-from orthostat.numerics.levels import LevelRegression, series, within_slopes
+
+VARIANCE_WEIGHTED = Population(
+    "variance-weighted", "variance-weighted", "with rows weighted by the variance of their treatment", tilted=True
+)
+# Under a flexible target, up to this many modifiers all get a line in the first fit. More are chosen among.
+FEW_MODIFIERS = 10
 
 
-def _regression_on_levels(sample: Sample) -> LevelRegression:
-    assert sample.levels is not None
-    return LevelRegression(sample.levels.codes, sample.levels.count, sample.weight)
+def _in_arm(arm: int, sample: Sample) -> Array:
+    return (sample.t == arm) * 1.0
+
+
+def _one(sample: Sample) -> Array:
+    return np.ones(len(sample))
+
+
+def treatment_terms(dataset: Dataset) -> list[Term]:
+    """The dose, or an indicator of each arm but the baseline."""
+    return [partial(_in_arm, arm) for arm in range(1, dataset.arms)] or [TREATMENT]
+
+
+def require_variation_within(dataset: Dataset, treatments: Array) -> None:
+    """`treatments` is what the fixed effects leave of them."""
+    absorbed = np.count_nonzero(treatments, axis=1) == 0
+    if absorbed.any():
+        arms = f" ({listing(np.array(dataset.treatment.contrasts)[absorbed].tolist())})" if len(absorbed) > 1 else ""
+        raise OrthostatError(
+            f"The treatment{arms} does not vary within {listing(map(str, dataset.roles.effects))}, "
+            "so the fixed effects absorb it."
+        )
+
+
+class _Fits:
+    """The regressions on one sample, which many methods share."""
+
+    def __init__(self, loss: "FixedEffects", sample: Sample) -> None:
+        self.loss = loss
+        self.sample = sample
+        expected = loss.adjustments[-1].nuisance(sample).T if loss.adjustments else None
+        controls = adjustment.controls(loss.adjustments, sample)
+        self.model = Model(sample, terms.evaluate(loss.treatments, sample), controls, expected)
+
+    @cached_property
+    def rowwise(self) -> Rowwise:
+        return Rowwise(self.model.regression(terms.evaluate(self.loss.shapes(self.sample), self.sample)))
 
 
 class FixedEffects(Loss):
-    """The R-loss for Y = theta(x) T + g(x, w) + fixed effects + noise.
+    """Least squares for Y = theta(x)' T + g(x, w) + fixed effects + noise.
 
-    The covariates' part is learned first, and the fixed effects are then taken out of the residuals. Taking them
-    out of the covariates instead would be wrong unless g were linear.
+    Every estimate is a fixed-effects regression on the whole sample. Its controls are the covariates and, where the
+    learners are `flexible`, cross-fitted estimates of g and of e in T = e(x, w) + fixed effects + noise. An error in
+    either then enters only multiplied by the other's.
+
+    Args:
+        flexible: Whether to learn g and e. If not, nothing is cross-fitted.
+        linear: Whether the target is unpenalized, so that the first fit can be the target's own.
     """
 
     title = "within residual (R)"
     assumption = "treatment is as good as random given the covariates and the fixed effects, in every period"
-    populations = (EVERYONE, OVERLAP)
+    populations = (VARIANCE_WEIGHTED,)
     weighs = True
+    ties_rows = True
 
-    def __init__(self, dataset: Dataset, flexible: bool) -> None:
-        if dataset.arms > 2:
-            raise OrthostatError("`absorb` needs a binary or a continuous treatment. Compare two arms at a time.")
-        held = dataset.rows.held
-        absorbed = listing(dataset.roles.absorb)
-        if held.within(held.t - held.t.mean()).var() < 1e-10 * held.t.var():
-            raise OrthostatError(f"The treatment does not vary within {absorbed}, so the fixed effects absorb it.")
+    def __init__(self, dataset: Dataset, flexible: bool, linear: bool, varies: bool) -> None:
+        self.linear = linear
+        self.varies = varies
+        self.treatments = treatment_terms(dataset)
+        effect = "the effect of treatment" if dataset.arms else "the effect of one more unit of treatment"
         self.estimand = (
-            f"the effect of one more unit of treatment within levels of {absorbed}, weighted towards the rows "
+            f"{effect} within levels of {listing(map(str, dataset.roles.effects))}, weighted towards the rows "
             "whose treatment varies most there"
         )
-        self.flexible = flexible
-        self.mean_treatment = mean_treatment()
-        self.nuisances = [Nuisance("mean outcome", "outcome"), self.mean_treatment]
+        self.adjustments = []
+        if flexible:
+            self.adjustments = [
+                Adjustment("mean outcome", "outcome", [OUTCOME], self.treatments),
+                Adjustment("mean treatment", "treatment", self.treatments),
+            ]
+        self.nuisances = [own.nuisance for own in self.adjustments]
+        self._latest: _Fits | None = None
 
-    def _residuals(self, sample: Sample) -> Array:
-        """Of the outcome and the treatment, centred: 2 by n."""
-        residuals = np.array([nuisance.residual(sample)[:, 0] for nuisance in self.nuisances])
-        return residuals - residuals.mean(1, keepdims=True)
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_latest": None}
+
+    def population(self, name: str | None) -> Population:
+        if name == EVERYONE.name:
+            raise OrthostatError(
+                "With `absorb`, the average is weighted by the variance of treatment within levels, and is not over "
+                "all units alike. Leave out `population`. For an average over all units, give the factor as a "
+                "control, as in `Y ~ T | 1 | C(school)`; for one over a panel's treated units, use `did`."
+            )
+        return super().population(None if name == OVERLAP.name else name)
+
+    def prepare(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
+        return Rows(adjustment.learn(self.adjustments, rows.held, crossfit))
+
+    def _fits(self, sample: Sample) -> _Fits:
+        fits = self._latest
+        if fits is None or fits.sample is not sample:
+            fits = self._latest = _Fits(self, sample)
+        return fits
+
+    def model(self, sample: Sample) -> Model:
+        return self._fits(sample).model
+
+    def shapes(self, sample: Sample) -> list[Term]:
+        """The first fit's basis: a constant, lines, and the bends that the effect is seen to have."""
+        lines = terms.lines(sample.modifiers) if self.varies else []
+        if self.linear or not lines:
+            return [_one, *lines]
+        few = len(lines) <= min(FEW_MODIFIERS, terms.freedom(sample) / terms.FREEDOM_PER_TERM)
+        given: list[Term] = [_one, *lines] if few else [_one]
+        optional = [*([] if few else lines), *terms.bends(sample.modifiers)]
+
+        def outcome(part: Sample) -> Array:
+            return part.y - self.adjustments[0].nuisance(part)[:, 0] if self.adjustments else part.y
+
+        def effects(shapes: list[Term]) -> list[Term]:
+            return [terms.times(shape, treatment) for shape in shapes for treatment in self.treatments]
+
+        covariates = terms.lines(sample.x) if adjustment.fits_every_line(sample) else []
+        chosen = terms.select(sample, outcome, covariates + effects(given), effects(optional))
+        return given + [optional[j] for j in sorted({j // len(self.treatments) for j in chosen})]
 
     def risk(self, sample: Sample) -> Risk:
-        levels = _regression_on_levels(sample)
-        outcome, treatment = self._residuals(sample)
-        # Demeaning mixes in other rows' effects. A first fit of the effect takes them out again.
-        basis = series(sample.modifiers, self.flexible)
-        first = within_slopes(levels, basis * treatment, outcome, sample.weight) @ basis
-        within = levels.within(treatment)
-        response = levels.within(outcome - first * treatment) + first * within
-        return Risk(response[:, None], sample.weight[:, None], loading=within[:, None])
+        rowwise = self._fits(sample).rowwise
+        return Risk(rowwise.response[:, None], sample.weight[:, None], loading=rowwise.loading.T)
+
+    def noise(self, sample: Sample, pull: Array) -> tuple[Array, Array]:
+        rowwise = self._fits(sample).rowwise
+        return rowwise.pull_on_outcome(pull), rowwise.regression.residual
 
     def scores(self, sample: Sample, population: Population) -> Scores:
-        levels = _regression_on_levels(sample)
-        residuals = self._residuals(sample)
-        outcome, treatment = levels.within(residuals)[:, :, None]
-
-        def exposure(basis: Array) -> Array:
-            return levels.within(basis * residuals[1]) * treatment.T
-
-        return replace(Scores.of_residuals(outcome, treatment), exposure=exposure)
+        model = self.model(sample)
+        surprises = model.surprises.T
+        outcomes = model.average.residual[:, None] + surprises * model.average.coef
+        return replace(Scores.of_residuals(outcomes, surprises), regression=model.coefficients)

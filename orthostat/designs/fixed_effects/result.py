@@ -1,25 +1,177 @@
 """Fit an effect within fixed effects."""
 
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
 import pandas as pd
 
+from orthostat.core.rows import Array
 from orthostat.data.dataset import Dataset
-from orthostat.designs.fixed_effects.loss import FixedEffects
-from orthostat.designs.steps import cross_fit, finished
-from orthostat.options import Call
+from orthostat.designs.fixed_effects import terms
+from orthostat.designs.fixed_effects.adjustment import fits_every_line
+from orthostat.designs.fixed_effects.loss import FixedEffects, require_variation_within
+from orthostat.designs.fixed_effects.panel import Panel
+from orthostat.designs.fixed_effects.regression import Model
+from orthostat.designs.fixed_effects.weights import negative_weights_check, refuse_staggered
+from orthostat.designs.steps import finished
+from orthostat.diagnostics.checks import Check, variation_check
+from orthostat.errors import OrthostatError, quietly, warn
+from orthostat.fitting.learners import choose_learners
+from orthostat.fitting.pipeline import Estimation, run
+from orthostat.inference.averages import ate
+from orthostat.numerics.least_squares import NEGLIGIBLE
+from orthostat.options import Call, Frame, Settings
+from orthostat.results.base import on_cores
 from orthostat.results.confounding import SensitiveResult
+from orthostat.results.writer import Source, Story, Writer
+from orthostat.targets import Constant, Target
 from orthostat.targets.aggregates import resolve
+
+CHAISEMARTIN = Source(
+    "de Chaisemartin and D'Haultfoeuille 2020",
+    "de Chaisemartin and D'Haultfoeuille (2020), Two-Way Fixed Effects Estimators with Heterogeneous Treatment "
+    "Effects, American Economic Review 110(9).",
+)
+# In standard errors, how far flexible controls must move an estimate for linear ones to be doubted, and rejected.
+MOVED = 1.0
+MOVED_FAR = 2.0
+# The most indicators among the modifiers whose groups are checked for an effect that the data do not determine.
+MOST_INDICATORS = 200
+
+
+def needs_learners(call: Call, dataset: Dataset) -> bool:
+    """With no covariates or linear learners the regression is exact, and nothing is cross-fitted."""
+    sample = dataset.rows.held
+    learners = choose_learners(call.learner, weighted=bool(dataset.roles.weights))
+    if not all(learner.unpenalized for learner in learners.values()):
+        return sample.x.width > 0
+    if sample.x.width >= terms.freedom(sample):
+        raise OrthostatError(
+            f"The fixed effects leave {terms.freedom(sample):,} degrees of freedom, too few for {sample.x.width:,} "
+            'linear controls. Use learner="auto" or learner="lasso".'
+        )
+    return False
+
+
+def _run(dataset: Dataset, target: Target, settings: Settings, flexible: bool) -> Estimation:
+    loss = FixedEffects(dataset, flexible, linear=target.unpenalized, varies=target.varies)
+    # A group whose treatment never varies gets no prediction, and does not stop the others'.
+    fit = run(dataset, loss, target.lenient() if fits_every_line(dataset.rows.held) else target, settings)
+    model = loss.model(fit.rows.held)
+    if np.isnan(model.average.coefficients.values).any() or _variation_left(model) < NEGLIGIBLE**2:
+        require_variation_within(dataset, model.sample.within(model.treatments))
+        raise OrthostatError(
+            "The covariates and the fixed effects determine the treatment, so its effect cannot be told from theirs. "
+            "Remove those that do."
+        )
+    return fit
+
+
+def _variation_left(model: Model) -> float:
+    """The share of the treatment's variation within levels that the controls leave, in the arm with the least."""
+    within = model.average.fit.design[model.average.own]
+    weight = model.sample.weight
+    return float(np.min(model.surprises**2 @ weight / (within**2 @ weight)))
 
 
 class FixedEffectsResult(SensitiveResult):
-    """What `cate` returns with `absorb`."""
+    """What `cate` returns with `absorb`. Its one population is `"variance-weighted"`."""
+
+    @property
+    def _model(self) -> Model:
+        loss = self._fit.loss
+        assert isinstance(loss, FixedEffects)
+        return loss.model(self._fit.rows.held)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """The coefficients of a Lasso, sparse or constant target; for other classes, `blp()`."""
-        # A linear fit is the projection, whose errors allow for the demeaning.
+        """The coefficients of a Lasso or sparse target; for other classes, those of the fixed-effects regression."""
         target = self._fit.target
-        return self.blp(level=level) if target.unpenalized and target.varies else super().tidy(level)
+        return super().tidy(level) if target.selects else self.blp(None if target.varies else [], level=level)
+
+    def _flat_directions(self) -> tuple[list[int], Array]:
+        """The modifiers that are indicators, and the changes in their coefficients that the data cannot see."""
+        sample = self._fit.rows.held
+        indicators = [j for j, column in enumerate(sample.modifiers.columns) if len(column.bins) == 2]
+        if not self._fit.target.varies or len(indicators) > min(MOST_INDICATORS, terms.freedom(sample) / 4):
+            indicators = []
+        basis = np.vstack([np.ones(len(sample)), sample.x.values[indicators]])
+        flat = self._model.regression(basis).flat
+        flat = flat / np.abs(flat).max(1, keepdims=True, initial=0)
+        return indicators, flat.reshape(len(flat), len(self._fit.contrasts), len(basis))
+
+    def _undetermined(self, new: Frame | None) -> Array | None:
+        """Which rows are in a group whose effect the fixed effects absorb, n by contrasts. None if no group is."""
+        indicators, flat = self._fit.once("flat directions", self._flat_directions)
+        if not len(flat):
+            return None
+        with quietly():
+            x, usable, _ = self._modifiers(new)
+        basis = np.vstack([np.ones(len(x)), x.values[indicators]])
+        undetermined = np.zeros((len(usable), flat.shape[1]), bool)
+        undetermined[usable] = (np.abs(flat @ basis) > NEGLIGIBLE * (np.abs(flat) @ np.abs(basis))).any(0).T
+        if count := undetermined.any(1).sum():
+            warn(f"{count:,} rows get NaN: in their group, treatment does not vary within the fixed effects.")
+        return undetermined
+
+    @on_cores
+    def predict(self, new: Frame | None = None) -> Any:
+        """The effect at each row of `new`, by default the rows used: a Series, or a column per contrast.
+
+        A row gets NaN if it lacks a modifier, has an unseen level, or is in a group whose treatment never varies.
+        """
+        predictions = super().predict(new)
+        undetermined = self._undetermined(new)
+        return predictions if undetermined is None else predictions.mask(undetermined.reshape(predictions.shape))
+
+    @on_cores
+    def predict_interval(self, new: Frame | None = None, joint: bool = False, level: float = 0.95) -> pd.DataFrame:
+        """The tidy table of `predict`. `joint` widens the intervals so that each contrast's hold at all rows."""
+        table = super().predict_interval(new, joint, level)
+        undetermined = self._undetermined(new)
+        if undetermined is not None:
+            table.loc[undetermined.T.ravel()] = np.nan
+        return table
+
+    def _design_checks(self) -> list[Check]:
+        checks = [variation_check(_variation_left(self._model), "variance within levels")]
+        return [*checks, negative_weights_check(self._model)] if self._fit.dataset.arms else checks
+
+    def _linearity_check(self) -> Check:
+        """Linear controls fit no nuisances to test, so the estimate is set beside the default learner's."""
+        fit = self._fit
+        own = ate(fit, self._leading())
+        try:
+            other = _run(fit.dataset, Constant(), replace(fit.settings, learner="auto", scheme="dml2"), flexible=True)
+        except OrthostatError as error:
+            return Check("linear_controls", np.nan, "unknown", f"Flexible controls could not be tried. {error}")
+        flexible = ate(other, self._leading())
+        moved = float(np.max(np.abs(flexible.estimate - own.estimate) / np.maximum(own.std_error, flexible.std_error)))
+        message = f"Flexible controls move the average by {moved:.1f} standard errors; under {MOVED:g} is good."
+        if moved < MOVED:
+            return Check("linear_controls", moved, "ok", message)
+        limit = 'The estimate is limited by its linear controls. Use learner="auto".'
+        return Check("linear_controls", moved, "fail" if moved > MOVED_FAR else "warn", message, limit)
+
+    def _refitting_checks(self, quick: list[Check]) -> list[Check]:
+        fit = self._fit
+        linear = (
+            [fit.once("linearity", self._linearity_check)] if fit.rows.held.x.width and not fit.cross_fitted else []
+        )
+        return linear + super()._refitting_checks(quick + linear)
+
+    def _story(self, writer: Writer) -> Story:
+        story = super()._story(writer)
+        learned = " and the cross-fitted models" if self._fit.cross_fitted else ""
+        controlled = f", with the covariates{learned} as controls" if self._fit.rows.held.x.width else ""
+        story.method = f"The average is the variance-weighted one of a fixed-effects regression{controlled}."
+        if self._fit.dataset.arms:
+            story.method += f" Its weights on treated rows were checked for sign ({CHAISEMARTIN.citation})."
+            story.sources.append(CHAISEMARTIN)
+        return story
 
 
-def estimate(call: Call, dataset: Dataset) -> FixedEffectsResult:
-    loss = FixedEffects(dataset, flexible=not resolve(call.target).parametric)
-    return FixedEffectsResult(finished(cross_fit(call, dataset, loss)), str(call))
+def estimate(call: Call, dataset: Dataset, panel: Panel) -> FixedEffectsResult:
+    refuse_staggered(dataset, panel)
+    fit = _run(dataset, resolve(call.target), call.settings, needs_learners(call, dataset))
+    return FixedEffectsResult(finished(fit), str(call))

@@ -30,6 +30,11 @@ from orthostat.numerics.newton import solve
 COMPLIERS = replace(EVERYONE, label="compliers", phrase="among compliers")
 
 
+def require_one_treatment(dataset: Dataset) -> None:
+    if dataset.arms > 2:
+        raise OrthostatError("`instrument` needs a binary or a continuous treatment, not several arms.")
+
+
 class Instrumented(Loss):
     """(N - first D - b(x) (theta - first))^2, for reduced-form and first-stage scores N and D.
 
@@ -137,35 +142,21 @@ class PartiallyLinear(Instrumented):
 
     def __init__(self, dataset: Dataset, instruments: Instruments) -> None:
         super().__init__(instruments)
-        if dataset.arms > 2:
-            raise OrthostatError("`instrument` needs a binary or a continuous treatment, not several arms.")
+        require_one_treatment(dataset)
         self.nuisances = [
             mean_outcome(dataset),
             mean_treatment(LOGISTIC if dataset.arms else SQUARE),
             Nuisance("mean instrument", "treatment", instruments, LOGISTIC if instruments.arms else SQUARE),
         ]
-        if dataset.rows.held.absorbed:
-            if dataset.encoder.modifier_count:
-                raise OrthostatError(
-                    "With both `instrument` and `absorb`, only the average is identified here. "
-                    "Write `Y ~ T | 1 | controls`."
-                )
-            self.nuisances = [replace(nuisance, shape=SQUARE) for nuisance in self.nuisances]
         self.mean_treatment = self.nuisances[1]
-        self.level_parts = [Quantity(f"fixed effects of {nuisance.name}") for nuisance in self.nuisances]
         self.first_stage_slopes = Quantity("first-stage slopes")
 
     def _residuals(self, sample: Sample) -> list[Array]:
         """Of the outcome, the treatment and the instruments."""
-        return [
-            nuisance.residual(sample) - levels(sample) for nuisance, levels in zip(self.nuisances, self.level_parts)
-        ]
+        return [nuisance.residual(sample) for nuisance in self.nuisances]
 
     def prepare_scores(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
         sample = crossfit(rows, *self.nuisances).held
-        for nuisance, levels in zip(self.nuisances, self.level_parts):
-            residual = nuisance.residual(sample)
-            sample = sample.carrying(levels, residual - sample.within(residual.T).T)
         _, treatment, instruments = self._residuals(sample)
         if (instruments.var(0) < 1e-6 * self.instruments(sample).var(0)).any():
             raise OrthostatError(

@@ -42,6 +42,12 @@ class Instruments(Quantity):
             raise OrthostatError(f"The instruments make {count:,} columns, and the limit is {MOST_INSTRUMENTS}.")
         return cls("instruments", columns, None, factors)
 
+    @property
+    def names(self) -> list[str]:
+        """One for each of the n by instruments columns."""
+        by_level = {name: [f"{name}[{level}]" for level in levels[1:]] for name, levels in self.factors.items()}
+        return [label for name in self.columns for label in by_level.get(name, [name])]
+
     def encode(self, frame: pd.DataFrame) -> Array:
         if self.arms:
             return self.arms.encode(frame)[:, None]

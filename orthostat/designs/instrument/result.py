@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from orthostat.data.dataset import Dataset
-from orthostat.designs.instrument.losses import Compliers, PartiallyLinear
+from orthostat.designs.fixed_effects.result import needs_learners
+from orthostat.designs.instrument.losses import Compliers, Instrumented, PartiallyLinear
 from orthostat.designs.instrument.reading import Instruments
 from orthostat.designs.instrument.strength import FirstStage
+from orthostat.designs.instrument.within import InstrumentedWithin
 from orthostat.designs.steps import cross_fit, finished
-from orthostat.diagnostics.checks import Check
+from orthostat.diagnostics.checks import Check, variation_check
 from orthostat.errors import warn
 from orthostat.fitting.population import Population
 from orthostat.inference.estimates import Estimates
@@ -63,6 +65,9 @@ class InstrumentResult(EffectResult):
             check = Check("instrument", stage.strength, "ok", message)
         else:
             check = Check("instrument", stage.strength, "warn" if stage.identifies else "fail", stage.weakness, LIMIT)
+        loss = self._fit.loss
+        if isinstance(loss, InstrumentedWithin):
+            return [variation_check(loss.variation_left(self._fit.rows.held), "variance within levels"), check]
         return [*super()._design_checks(), check]
 
     def _comparisons(self) -> dict[str, Estimates]:
@@ -101,13 +106,20 @@ class InstrumentResult(EffectResult):
         return story
 
 
+def _choose_loss(call: Call, dataset: Dataset, instruments: Instruments) -> Instrumented:
+    if dataset.roles.absorb:
+        return InstrumentedWithin(dataset, instruments, flexible=needs_learners(call, dataset))
+    if dataset.arms == 2 and instruments.arms:
+        return Compliers(dataset, instruments)
+    return PartiallyLinear(dataset, instruments)
+
+
 def estimate(call: Call, dataset: Dataset, columns: tuple[str, ...]) -> InstrumentResult:
     sample = dataset.rows.held
     order_matters = not isinstance(dataset.roles.propensity, Mapping | None)
     instruments = Instruments.learn(columns, sample.frame, order_matters)
     dataset = replace(dataset, rows=dataset.rows.map(lambda s: s.carrying(instruments, instruments.encode(s.frame))))
-    binary = dataset.arms == 2 and instruments.arms and not sample.absorbed
-    loss = Compliers(dataset, instruments) if binary else PartiallyLinear(dataset, instruments)
+    loss = _choose_loss(call, dataset, instruments)
     fit = finished(cross_fit(call, dataset, loss))
     stage = FirstStage.of(loss, fit.rows.held)
     if stage.weakness:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from orthostat.designs.entry import entry_point
 from orthostat.errors import OrthostatError
-from orthostat.options import BULKY, Call, Frame, Shell, TargetOption
+from orthostat.options import BULKY, AbsorbOption, Call, Frame, Shell, TargetOption
 
 if TYPE_CHECKING:
     from orthostat.designs.regression.result import RegressionResult
@@ -33,6 +33,7 @@ class RegressCall(Call):
         Shell("A file of covariates, for whose distribution to fit.", Path | None),
         BULKY,
     ] = None
+    absorb: AbsorbOption = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,6 +46,10 @@ class RegressCall(Call):
         if self.population is not None and self.missing == "model":
             raise OrthostatError(
                 'Use `population` or missing="model", not both. Rows with no outcome can be part of the population.'
+            )
+        if self.absorb and (self.p != 2 or self.population is not None or self.missing == "model"):
+            raise OrthostatError(
+                '`absorb` is for least squares on the rows at hand. Leave out `p`, `population` and missing="model".'
             )
 
 

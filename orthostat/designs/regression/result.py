@@ -3,19 +3,28 @@
 from dataclasses import replace
 from numbers import Integral
 
+import pandas as pd
+
 from orthostat.core.rows import Rows
-from orthostat.data.dataset import Dataset
+from orthostat.data.dataset import Dataset, build
 from orthostat.data.pooling import encode_population, pool
+from orthostat.data.roles import Roles
+from orthostat.designs.fixed_effects.reading import read_panel
 from orthostat.designs.regression import RegressCall
 from orthostat.designs.regression.losses import Regression, Reweighted
 from orthostat.designs.regression.pnorm import Guarantee, guarantee
-from orthostat.designs.steps import cross_fit, finished, read_dataset
+from orthostat.designs.regression.within import WithinRegression
+from orthostat.designs.steps import cross_fit, finished, read_roles
 from orthostat.diagnostics.checks import Check
 from orthostat.diagnostics.rates import BOUND, MEASURED, Rates, Row
 from orthostat.errors import OrthostatError, listing, warn
+from orthostat.fitting.pipeline import run
+from orthostat.inference.moments import from_regression
 from orthostat.inference.overlap import overlap, require_shared_support
+from orthostat.results.base import on_cores
 from orthostat.results.function import FunctionResult
 from orthostat.results.writer import Source, Story, Writer
+from orthostat.targets.aggregates import resolve
 
 FEWEST_TO_MODEL = 5
 HANCHI = Source(
@@ -76,8 +85,41 @@ class RegressionResult(FunctionResult):
         return story
 
 
-def _read(call: RegressCall) -> Dataset:
-    dataset = read_dataset(call, treatment="absent")
+class WithinRegressionResult(RegressionResult):
+    """What `regress` returns with `absorb`. Its predictions leave the fixed effects at their mean."""
+
+    @on_cores
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """The coefficients. There is no intercept, nor a row for a term that the fixed effects absorb."""
+        loss = self._fit.loss
+        assert isinstance(loss, WithinRegression)
+        return from_regression(loss.whole, loss.coefficients, loss.names).tidy(level)[loss.fit.kept]
+
+    def rates(self) -> RegressionRates:
+        """The rate diagnostics."""
+        return RegressionRates(self._fit)
+
+    def _story(self, writer: Writer) -> Story:
+        return FunctionResult._story(self, writer)
+
+
+def _within(call: RegressCall, roles: Roles, frame: pd.DataFrame) -> WithinRegressionResult:
+    target = resolve(call.target)
+    if not (target.unpenalized and target.varies):
+        raise OrthostatError(
+            f"With `absorb`, `regress` is least squares. Leave out target={target.name!r}; for a flexible effect of "
+            "one variable, use `cate`."
+        )
+    if roles.controls.terms:
+        raise OrthostatError(
+            f"{listing(roles.controls.variables)} after the bar would not be in the fit. Put a term before the bar, "
+            "and a fixed effect in `absorb`."
+        )
+    dataset, _ = read_panel(roles, frame, cluster_by_unit=call.cluster is None)
+    return WithinRegressionResult(run(dataset, WithinRegression(dataset), target.lenient(), call.settings), str(call))
+
+
+def _pooled(call: RegressCall, dataset: Dataset) -> Dataset:
     if call.population is None:
         return dataset
     if not isinstance(call.folds, Integral | None):
@@ -91,7 +133,7 @@ def _choose_loss(call: RegressCall, dataset: Dataset) -> Regression:
         if dataset.roles.controls.terms and call.missing != "model":
             warn(
                 f"{listing(dataset.roles.controls.variables)} after the bar is not in the fit. "
-                'It serves only missing="model" and `population`.'
+                'It serves only missing="model" and `population`. For fixed effects, use `absorb`.'
             )
         return Regression(dataset, call.p)
     if min(seen.sum(), (~seen).sum()) < FEWEST_TO_MODEL:
@@ -103,7 +145,10 @@ def _choose_loss(call: RegressCall, dataset: Dataset) -> Regression:
 
 
 def estimate(call: RegressCall) -> RegressionResult:
-    dataset = _read(call)
+    roles, frame = read_roles(call, treatment="absent", absorb=call.absorb)
+    if roles.absorb:
+        return _within(call, roles, frame)
+    dataset = _pooled(call, build(roles, frame))
     fit = cross_fit(call, dataset, _choose_loss(call, dataset))
     if found := overlap(fit):
         require_shared_support(found, fit.loss.populations[0])

@@ -1,0 +1,142 @@
+"""How a variable depends on the covariates, learned beside the fixed effects.
+
+A learner cannot be given the variable itself, whose fixed effects it would mistake for the covariates' part; nor the
+variable less its fixed effects, from which the covariates of a unit's other rows have been taken too. For
+V = f(x) + fixed effects + noise, a guess s at f, and M that takes out the fixed effects, it is given
+
+    s(x) + c M(V - s(x)).
+
+M runs over the whole sample, so no fixed effect is ever predicted for a held-out row. The mean of this response is f
+if s is, and is nearer to f than s is otherwise: c makes up for the share of each row that M takes away.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from orthostat.core.rows import Array, Rows
+from orthostat.data.sample import Quantity, Sample
+from orthostat.designs.fixed_effects import terms
+from orthostat.designs.fixed_effects.terms import Term
+from orthostat.fitting.crossfit import CrossFitter
+from orthostat.fitting.nuisance import Nuisance
+from orthostat.inference.sandwich import TINY, errors_of_sums
+from orthostat.numerics.least_squares import LeastSquares
+
+MOST_ROUNDS = 3
+# In standard errors, how far held-out rows must favour a learner's fit for it to be used, and for another round.
+USEFUL = 2.0
+UNFINISHED = 5.0
+# The most that c can be. With two periods it is 2, and beyond that a round could overshoot.
+LONGEST_STEP = 2.0
+
+
+def fits_every_line(sample: Sample) -> bool:
+    """Whether there are rows enough to give every covariate a coefficient."""
+    return sample.x.width <= terms.freedom(sample) / 2
+
+
+class Adjustment:
+    """Makes `nuisance` f for each of some `variables`, as guess + step (learner's fit - guess).
+
+    The first guess is the fixed-effects regression on lines and on the bends that matter. The step is the one that
+    is best on held-out rows, and is zero unless they clearly favour the learner: the folds then change nothing.
+
+    Args:
+        treatments: Where the variable is an outcome, the treatments whose effects are first taken out of it.
+    """
+
+    def __init__(self, name: str, role: str, variables: Sequence[Term], treatments: Sequence[Term] = ()) -> None:
+        self.variables = variables
+        self.treatments = treatments
+        self.guess = Quantity("guess")
+        self.response = Quantity("guess, plus the stretched residual")
+        self.nuisance = Nuisance(name, role, self.response)
+
+    def correction(self, sample: Sample) -> Array:
+        """What the learner adds to the guess, n by variables."""
+        return self.nuisance(sample) - self.guess(sample)
+
+    def controls(self, sample: Sample) -> Array:
+        """Twice as many rows as variables, so that a regression can weigh the guess and the correction apart."""
+        return np.vstack([self.guess(sample).T, self.correction(sample).T])
+
+    def _regression(self, sample: Sample, variable: Term, curved: bool) -> tuple[Array, Array]:
+        """The first guess, and the residual."""
+        lines = terms.lines(sample.x)
+        shapes = [*terms.lines(sample.modifiers), *terms.bends(sample.modifiers)]
+        effects = [terms.times(shape, treatment) for treatment in self.treatments for shape in shapes]
+        given = lines if fits_every_line(sample) else []
+        optional = lines[len(given) :] + (terms.bends(sample.x) if curved else [])
+        chosen = terms.select(sample, variable, [*self.treatments, *given], optional + effects)
+
+        covariates = terms.evaluate(given + [optional[j] for j in chosen if j < len(optional)], sample)
+        treated = [*self.treatments, *(effects[j - len(optional)] for j in chosen if j >= len(optional))]
+        design = sample.within(np.vstack([covariates, terms.evaluate(treated, sample)]))
+        regression = LeastSquares(design, sample.weight)
+        within = sample.within(variable(sample))
+        coef = regression.coef(within)
+        return coef[: len(covariates)] @ covariates, within - coef @ design
+
+    def _posed(self, sample: Sample, guess: Array, residual: Array) -> Sample:
+        stretch = min(len(sample) / terms.freedom(sample), LONGEST_STEP)
+        others = {key: values for key, values in sample.quantities.items() if key != self.nuisance.key}
+        posed = replace(sample, quantities=others).carrying(self.guess, guess)
+        return posed.carrying(self.response, guess + stretch * residual)
+
+    def begin(self, sample: Sample, curved: bool) -> tuple[Sample, Array]:
+        """The sample, ready for the learner; and what the guess leaves, n by variables."""
+        guesses, residuals = zip(*map(partial(self._regression, sample, curved=curved), self.variables))
+        residual = np.column_stack(residuals)
+        return self._posed(sample, np.column_stack(guesses), residual), residual
+
+    def _stepped(self, sample: Sample, residual: Array, held_out: Array) -> tuple[Sample, float]:
+        """The sample after the step, and the strongest evidence for one, in standard errors."""
+        direction = sample.within(self.correction(sample).T).T
+        weighted = direction * (sample.weight * held_out)[:, None]
+        agreement = weighted * residual
+        evidence = agreement.sum(0) / (errors_of_sums(sample, agreement) + TINY)
+        best = agreement.sum(0) / ((weighted * direction).sum(0) + TINY)
+        step = np.where(evidence > USEFUL, np.minimum(best, LONGEST_STEP), 0)
+
+        guess = self.guess(sample)
+        key = self.nuisance.key
+        if key in sample.by_repeat:
+            each_repeat = guess[:, None] + step * (sample.by_repeat[key] - guess[:, None])
+            sample = replace(sample, by_repeat=sample.by_repeat | {key: each_repeat})
+        return sample.carrying(self.nuisance, guess + step * self.correction(sample)), evidence.max()
+
+    def finish(self, sample: Sample, residual: Array, crossfit: CrossFitter) -> Sample:
+        """Cross-fit the learner, and go on from its fit for as long as that was clearly better than the guess."""
+        # Under sample splitting, a second round would learn from fits to its own rows.
+        rounds = 1 if crossfit.scheme == "split" else MOST_ROUNDS
+        for remaining in reversed(range(rounds)):
+            sample = crossfit(Rows(sample), self.nuisance).held
+            sample, evidence = self._stepped(sample, residual, crossfit.held_out(sample))
+            if evidence < UNFINISHED or not remaining:
+                break
+            residual = residual - sample.within(self.correction(sample).T).T
+            sample = self._posed(sample, self.nuisance(sample), residual)
+        return sample
+
+
+def learn(adjustments: Sequence[Adjustment], sample: Sample, crossfit: CrossFitter) -> Sample:
+    """The sample, carrying all that the adjustments read."""
+    residuals = []
+    for adjustment in adjustments:
+        learner = crossfit.learners[adjustment.nuisance.learner]
+        sample, residual = adjustment.begin(sample, curved=not learner.parametric)
+        residuals.append(residual)
+    # The first round's fits can all run at once.
+    sample = crossfit(Rows(sample), *(adjustment.nuisance for adjustment in adjustments)).held
+    for adjustment, residual in zip(adjustments, residuals):
+        sample = adjustment.finish(sample, residual, crossfit)
+    return sample
+
+
+def controls(adjustments: Sequence[Adjustment], sample: Sample) -> Array:
+    """The terms to hold fixed beside the fixed effects, terms by n: lines, and all that was learned."""
+    lines = terms.lines(sample.x) if fits_every_line(sample) or not adjustments else []
+    return np.vstack([terms.evaluate(lines, sample), *(adjustment.controls(sample) for adjustment in adjustments)])
