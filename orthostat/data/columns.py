@@ -16,6 +16,7 @@ MISSING_LEVEL = "(missing)"
 # Text that a person would read as a number, with any sign, currency or separators, or as a date.
 NUMBER = r"\s*[-+−(]?[$€£]?\s*(?:\d[\d,. ']*|[.,]\d+)(?:[eE][-+]?\d+)?\s*[%$€£)-]?\s*"
 DATE = r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}(?:[ T].*)?"
+DATE_KINDS = ("date", "datetime", "datetime64")
 NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 # A factor is taken for an identifier if it has more levels than this, and fewer than two rows to a level.
 IDENTIFIER_LEVELS = 50
@@ -84,12 +85,16 @@ def _days(durations: pd.Series) -> Array:
     return (pd.to_timedelta(durations) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
 
 
+def is_date(column: pd.Series) -> bool:
+    return types.infer_dtype(column, skipna=True) in DATE_KINDS
+
+
 def _numbers(column: pd.Series) -> Array | None:
     """The column as float64, with dates and durations in days; None for a factor."""
     if is_categorical(column):
         return None
     kind = "floating" if types.is_numeric_dtype(column) else types.infer_dtype(column, skipna=True)
-    if kind in ("date", "datetime", "datetime64"):
+    if kind in DATE_KINDS:
         return _days(pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC"))
     if kind in ("timedelta", "timedelta64"):
         return _days(column)

@@ -8,8 +8,9 @@ from formulaic.parser.types import Term
 
 from orthostat.core.features import Column, Features
 from orthostat.core.rows import Array
+from orthostat.data.calendar import Calendar
 from orthostat.data.clusters import Clusters
-from orthostat.data.columns import Variable, is_missing
+from orthostat.data.columns import Variable, is_date, is_missing
 from orthostat.data.matrix import Matrix, factor_levels, independent
 from orthostat.data.roles import Roles, numbers
 from orthostat.data.sample import Levels, Sample, Source
@@ -56,6 +57,13 @@ class Encoder:
         self.factors = [self.variables[name] for name in roles.controls.keeping(wide).variables]
         self.modifiers = Matrix(roles.modifiers, self.variables, frame)
         self.controls = Matrix(roles.controls.keeping(narrow), self.variables, frame)
+        # Only nuisance models see the cycles, and without a treatment or controls there are none.
+        adjusted = self.modifiers.terms + self.controls.terms if roles.treatment or roles.controls.terms else []
+        dates = [variable for name, variable in self.variables.items() if name in adjusted and is_date(frame[name])]
+        self.calendars = [Calendar.learn(date, frame) for date in dates]
+
+    def _cycles(self, frame: pd.DataFrame) -> list[Array]:
+        return [column for calendar in self.calendars for column in calendar.columns(frame).values()]
 
     def _is_wide(self, term: Term) -> bool:
         if len(term.factors) > 1:
@@ -73,16 +81,22 @@ class Encoder:
         columns = modifiers + controls
         names = self.modifiers.names + self.controls.names
         terms = self.modifiers.terms + self.controls.terms
+        written = len(columns)
+        for calendar in self.calendars:
+            for name, column in calendar.columns(frame).items():
+                columns.append(column)
+                names.append(name)
+                terms.append(calendar.date.name)
 
         kept = independent(columns)
-        dropped = np.flatnonzero(~kept)
+        dropped = np.flatnonzero(~kept[:written])
         self.kept = np.flatnonzero(kept)
         self.modifier_count = int(kept[: len(modifiers)].sum())
         self.columns = tuple(each(lambda j: Column(names[j], columns[j]), self.kept, light=len(frame) < 4 * LIGHT_ROWS))
         self.terms = [terms[j] for j in self.kept]
         self.constants = {j: columns[j][0] for j in dropped if np.ptp(columns[j]) == 0}
         used = {column.name for column in self.columns}
-        self.redundant = [name for name in names if name not in used and not name.endswith(" is missing")]
+        self.redundant = [name for name in names[:written] if name not in used and not name.endswith(" is missing")]
         if self.redundant:
             warn(f"Dropped {listing(self.redundant)}: constant, or a combination of earlier terms.")
         return [columns[j] for j in self.kept]
@@ -94,7 +108,7 @@ class Encoder:
         return ~np.any([is_missing(frame[name]) for name in self.roles.outcome.variables], axis=0)
 
     def features(self, frame: pd.DataFrame) -> Features:
-        columns = self.modifiers.finite(frame) + self.controls.finite(frame)
+        columns = self.modifiers.finite(frame) + self.controls.finite(frame) + self._cycles(frame)
         return self._first_features(columns, len(self.kept), len(frame))
 
     def _first_features(self, columns: list[Array], count: int, rows: int) -> Features:
