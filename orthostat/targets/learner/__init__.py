@@ -1,0 +1,17 @@
+"""The default learner of nuisances: the default class's smooth terms, and whatever else the residuals call for.
+
+    default      the steps, in order
+    search       which pieces to add, given the probes' clues
+    probes       cheap tests of the residuals, on grids and against products
+    waves        periodic pieces
+    products     products of three and four variables
+    proportions  a contrast in proportion to the baseline
+    metric       a kernel that learns its directions and its scale
+    boxes        stepwise regression on boxes, with `stepwise` to choose among them
+
+Each file's tuning numbers stand at its head.
+"""
+
+from orthostat.targets.learner.default import Learner
+
+__all__ = ["Learner"]
