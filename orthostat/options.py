@@ -229,6 +229,9 @@ class TreatmentCall(Call):
         ),
     ] = None
     baseline: Annotated[object, "The arm that the others are compared with.", Shell()] = None
+    clip: Annotated[
+        float | None, "The least that an estimated propensity may be. By default, 2% of its arm's share of the rows."
+    ] = None
 
     def role_keywords(self) -> dict[str, Any]:
-        return super().role_keywords() | {"propensity": self.propensity, "baseline": self.baseline}
+        return super().role_keywords() | {"propensity": self.propensity, "baseline": self.baseline, "clip": self.clip}

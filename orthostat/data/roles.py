@@ -76,6 +76,7 @@ class Roles:
     missing: str = "drop"
     baseline: Any = None
     propensity: Any = field(default=None, repr=False)
+    clip: float | None = None
 
     @classmethod
     def read(
@@ -94,6 +95,7 @@ class Roles:
         missing: str = "drop",
         baseline: Any = None,
         propensity: Any = None,
+        clip: float | None = None,
     ) -> Self:
         """`treatment` says whether the formula's first part is one.
 
@@ -129,6 +131,7 @@ class Roles:
             missing=missing,
             baseline=baseline,
             propensity=propensity,
+            clip=clip,
         )
         require_columns(frame, roles.columns, "The formula")
         roles._require_one_role_each()

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 
-from orthostat.fitting.assignment import FLOOR
+from orthostat.fitting.assignment import FLOOR, Assignment
 from orthostat.fitting.pipeline import Estimation
 from orthostat.fitting.population import OVERLAP
-from orthostat.inference.overlap import Overlap, default_population, lack_of_support, overlap
+from orthostat.inference.overlap import Overlap, default_population, extrapolation, lack_of_support, overlap
 
 Status: TypeAlias = Literal["fail", "warn", "unknown", "ok"]
 ENOUGH_CLUSTERS = 15
@@ -42,26 +42,31 @@ def variation_check(share: float, whole: str = "variance") -> Check:
     return Check("overlap", share, "fail", message, NO_OVERLAP)
 
 
+def _clipping(assignment: Assignment, clipped: int) -> str:
+    if assignment.known:
+        return "The propensities are known; none was clipped."
+    if not clipped:
+        return "No propensity is below the bound; none was clipped."
+    bound = f"{FLOOR:.0%} of its arm's share" if assignment.clip is None else f"{assignment.clip:g}"
+    return f"{clipped:,} rows have a propensity below {bound}, and were clipped there."
+
+
 def _propensities(fit: Estimation, found: Overlap) -> Check:
     population = default_population(fit)
     support = found.support(population)
-    if not support.clipped:
-        clipping = "No propensity is extreme; none was clipped."
-    else:
-        clipping = f"{support.clipped:,} rows have a propensity below {FLOOR:.0%} of its arm's share"
-        clipping += "; none was clipped." if found.assignment.known else ", and were clipped there."
+    clipping = _clipping(found.assignment, support.clipped)
     if reason := lack_of_support(fit, population):
-        return Check("overlap", support.share, "fail", f"{reason} {clipping}", NO_OVERLAP)
+        return Check("overlap", support.unmatched, "fail", f"{reason} {clipping}", NO_OVERLAP)
 
     arms = found.assignment.needed
     message = f"{clipping} After weighting, the weakest group is worth {support.effective[arms].min():,.0f} rows."
     kept = (support.effective / np.maximum(found.counts, 1))[arms].min()
     # Sampling weights shrink the effective size too, through no fault of the overlap.
-    if support.share <= 0.01 and (kept >= 0.2 or fit.dataset.roles.weights):
-        return Check("overlap", support.share, "ok", message)
+    if support.unmatched <= 0.01 and (kept >= 0.2 or fit.dataset.roles.weights):
+        return Check("overlap", support.unmatched, "ok", message)
     remedy = 'population="overlap"' if OVERLAP in fit.loss.averages.populations else "a narrower population"
     message += f" A few rows carry much of the weight; good is under 1% clipped. Consider {remedy}."
-    return Check("overlap", support.share, "warn", message)
+    return Check("overlap", support.unmatched, "warn", f"{extrapolation(fit, population)} {message}".strip())
 
 
 def overlap_check(fit: Estimation) -> Check:

@@ -1,6 +1,7 @@
 """Who got which arm, how likely that was, and the doubly robust scores that follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -11,12 +12,15 @@ from orthostat.data.dataset import Dataset
 from orthostat.data.known import known_propensity
 from orthostat.data.sample import Sample
 from orthostat.data.treatment import Treatment
+from orthostat.errors import OrthostatError
 from orthostat.fitting.loss import Scores
 from orthostat.fitting.nuisance import TREATMENT, Getter, Nuisance
 from orthostat.fitting.population import Population
 
-# An estimated propensity is not let below this multiple of its arm's share.
+# A propensity below this multiple of its arm's share is next to none. By default, an estimated one is clipped there.
 FLOOR = 0.02
+# Even with `clip=0`, a propensity must be safe to divide by.
+SMALLEST = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,7 @@ class Assignment:
         nuisance: The propensities, n by arms.
         needs: The arms whose propensity is inverted; by default, all.
         representer: Each arm's weight, n by arms, where it is learned directly and not as an inverse propensity.
+        clip: The user's bound on estimated propensities.
     """
 
     labels: list[str]
@@ -36,6 +41,7 @@ class Assignment:
     nuisance: Nuisance
     needs: tuple[int, ...] | None = None
     representer: Nuisance | None = None
+    clip: float | None = None
 
     @classmethod
     def of(cls, labels: list[str], shares: Array, arm: Getter, known: Getter | None = None) -> Self:
@@ -46,7 +52,14 @@ class Assignment:
         """For the variable that was assigned, and that any known propensities are therefore about."""
         assert variable.arms is not None
         labels = [f"{variable.name} = {label}" for label in variable.arms]
-        return cls.of(labels, shares, arm, known_propensity(dataset, variable, arm))
+        assignment = cls.of(labels, shares, arm, known_propensity(dataset, variable, arm))
+        clip = dataset.roles.clip
+        if clip is not None and not (isinstance(clip, Real) and 0 <= clip < 1 / len(shares)):
+            raise OrthostatError(
+                f"clip={clip!r} must be a number from 0 to below {1 / len(shares):.3g}, since the propensities of "
+                f"{len(shares)} arms add up to 1."
+            )
+        return replace(assignment, clip=clip)
 
     @classmethod
     def of_treatment(cls, dataset: Dataset) -> Self:
@@ -72,7 +85,15 @@ class Assignment:
 
     @property
     def floor(self) -> Array:
-        return FLOOR * self.shares * (not self.known)
+        """For each arm, the propensity below which it has next to no rows."""
+        return FLOOR * self.shares
+
+    @property
+    def bound(self) -> Array:
+        """For each arm, the least propensity that is used. Known ones are never clipped."""
+        if self.known:
+            return np.zeros(len(self.shares))
+        return self.floor if self.clip is None else np.full(len(self.shares), max(self.clip, SMALLEST))
 
     def regression(self, name: str, learner: str, response: Getter, shape: Shape) -> Nuisance:
         """The mean of `response` under each arm, n by arms."""
@@ -85,7 +106,7 @@ class Assignment:
 
     def propensity(self, sample: Sample) -> Array:
         """n by arms, and safe to divide by."""
-        return np.maximum(self._unclipped(sample), self.floor)
+        return np.maximum(self._unclipped(sample), self.bound)
 
     def ratio(self, sample: Sample, population: Population) -> Array:
         """For each arm, the weight that makes its rows stand for the population: n by arms."""

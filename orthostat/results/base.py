@@ -25,7 +25,7 @@ from orthostat.parallel import cores
 from orthostat.portable import Portable
 from orthostat.report.document import Document, Section
 from orthostat.results import plots, sections
-from orthostat.results.nuisances import nuisance_table
+from orthostat.results.nuisances import nuisance_table, propensity_table
 from orthostat.results.plots import Drawings, Plot
 from orthostat.results.tabulated import Tabulated
 from orthostat.results.writer import Story, Writer
@@ -80,6 +80,12 @@ class Result(Portable, Tabulated):
     def nuisances(self) -> pd.DataFrame:
         """Each row's out-of-fold nuisance predictions, and its fold. Under sample splitting, training rows have NaN."""
         return nuisance_table(self._fit)
+
+    @property
+    def propensities(self) -> pd.DataFrame:
+        """Each row's probability of each arm, as averages divide by it: out of fold, and clipped. Without arms, no
+        columns."""
+        return propensity_table(self._fit)
 
     @property
     def class_weights(self) -> pd.DataFrame:

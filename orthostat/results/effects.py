@@ -8,14 +8,14 @@ import pandas as pd
 
 from orthostat.diagnostics.balance import balance_check
 from orthostat.diagnostics.checks import Check, overlap_check
-from orthostat.errors import OrthostatError, require_choice
+from orthostat.errors import OrthostatError, quietly, require_choice, warn
 from orthostat.fitting.population import Population
 from orthostat.inference import averages, ranking
 from orthostat.inference.curves import curve
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.groups import gate, pairwise_differences
 from orthostat.inference.heterogeneity import heterogeneity
-from orthostat.inference.overlap import lack_of_support, leading_population
+from orthostat.inference.overlap import extrapolation, lack_of_support, leading_population
 from orthostat.inference.projection import blp
 from orthostat.inference.textbook import least_squares
 from orthostat.options import Columns, Frame, Labels
@@ -54,9 +54,12 @@ class EffectResult(FunctionResult):
         `population` is `"all"`, `"treated"`, `"untreated"`, `"overlap"`, or a frame of another population's
         covariates.
         """
-        if isinstance(population, str | None):
-            return averages.ate(self._fit, self._population(population)).tidy(level)
-        return self._transported(population).tidy(level)
+        if not isinstance(population, str | None):
+            return self._transported(population).tidy(level)
+        chosen = self._population(population)
+        if caution := extrapolation(self._fit, chosen):
+            warn(caution)
+        return averages.ate(self._fit, chosen).tidy(level)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """The coefficients of a linear, Lasso or sparse target, in the data's units; for other classes, `blp()`.
@@ -153,6 +156,11 @@ class EffectResult(FunctionResult):
         suffix = "" if population == "all" else f" ({population})"
         return table.set_axis(pd.Index([name + suffix for name in names], name=table.index.name))
 
+    def _stated(self, population: Population) -> pd.DataFrame:
+        """The average for a document, which states any caution in its text."""
+        with quietly():
+            return self.ate(population.name)
+
     def _along(self, name: str) -> pd.DataFrame:
         return self.effect_curve(name, self._leading().name)
 
@@ -181,7 +189,7 @@ class EffectResult(FunctionResult):
         in_memory = not fit.rows.partitioned
         populations = [leading, *(fit.loss.averages.populations if fit.loss.assignment and in_memory else [])]
         supported = [population for population in dict.fromkeys(populations) if not lack_of_support(fit, population)]
-        tables = {population.label: self.ate(population.name) for population in supported}
+        tables = {population.label: self._stated(population) for population in supported}
         comparisons = {}
         if writer.full and in_memory:
             with suppress(OrthostatError):
@@ -221,7 +229,8 @@ class EffectResult(FunctionResult):
         if lack_of_support(self._fit, population):
             answer = ["No average effect can be estimated, because the arms do not overlap."]
         else:
-            answer = effect_sections.answer(writer, self.ate(population.name), population)
+            answer = effect_sections.answer(writer, self._stated(population), population)
+            answer += filter(None, [extrapolation(self._fit, population)])
         sections = {
             "estimates": Section("Average effects", self._average_blocks(writer, population)),
             "heterogeneity": Section("How the effect varies", self._heterogeneity_blocks(writer, population)),

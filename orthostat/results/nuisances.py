@@ -1,4 +1,4 @@
-"""The table of each row's nuisance predictions."""
+"""The tables of each row's nuisance predictions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -35,3 +35,16 @@ def nuisance_table(fit: Estimation) -> Any:
         return pd.concat(columns, axis=1).set_axis(sample.index)
 
     return fit.prepared.collect(table)
+
+
+def propensity_table(fit: Estimation) -> Any:
+    """A column for each arm, on the rows that averages use. It is lazy if the rows are partitioned."""
+    assignment = fit.loss.assignment
+
+    def table(sample: Sample) -> pd.DataFrame:
+        sample = sample.own_rows()
+        if assignment is None:
+            return pd.DataFrame(index=sample.index)
+        return pd.DataFrame(assignment.propensity(sample), sample.index, assignment.labels)
+
+    return fit.rows.collect(table)
