@@ -29,6 +29,34 @@ def _gap(sample: Sample, x: Array, signed: Array) -> tuple[Array, Array]:
     return gap, gap / (errors_of_sums(sample, terms.T) + TINY)
 
 
+def _gap_by_level(sample: Sample, level: Array, signed: Array) -> tuple[float, float]:
+    """The largest gap in any standardized function of a factor, beyond what chance gives it, and its z statistic.
+
+    Its square is the mean over rows of their level's mean weight squared, estimated from pairs of unrelated rows.
+    """
+    weights = 2 * signed / (np.abs(signed).sum() + TINY)
+    by_unit = pd.Series(weights).groupby([level, sample.unit]).sum()
+    sums, squares, fourths = (by_unit.pow(power).groupby(level=0).sum().to_numpy() for power in (1, 2, 4))
+    shares = pd.Series(sample.weight).groupby(level).sum().to_numpy() / sample.weight.sum()
+    square = (sums**2 - squares) @ (1 / shares)
+    variance = 2 * np.maximum(squares**2 - fourths, 0) @ (1 / shares**2)
+    return np.sqrt(max(square, 0)), square / (np.sqrt(variance) + TINY)
+
+
+def _by_factor(fit: Estimation, sample: Sample, raw: Array, weighted: Array) -> pd.DataFrame:
+    """The same columns, for the factors that have none of their own."""
+    rows = {}
+    if sample.levels is not None:
+        for factor, level in zip(fit.dataset.encoder.factors, sample.levels.codes.T):
+            gap, z = _gap_by_level(sample, level, weighted)
+            rows[factor.name] = _gap_by_level(sample, level, raw)[0], gap, max(z, 0)
+    return pd.DataFrame.from_dict(rows, "index", float, ["raw", "weighted", "z"])
+
+
+def has_covariates(sample: Sample) -> bool:
+    return sample.x.width > 0 or sample.levels is not None
+
+
 def balance(fit: Estimation) -> pd.DataFrame:
     """Each covariate's standardized difference between the arms, `raw` and `weighted`, and the latter's z statistic.
 
@@ -45,12 +73,13 @@ def balance(fit: Estimation) -> pd.DataFrame:
         raw, _ = _gap(sample, x, sides * sample.weight)
         weighted, z = _gap(sample, x, weights * sample.weight)
         tables.append(pd.DataFrame({"raw": raw, "weighted": weighted, "z": z}, sample.x.names))
+        tables.append(_by_factor(fit, sample, sides * sample.weight, weights * sample.weight))
     largest_first = pd.concat(tables).sort_values("weighted", key=np.abs, ascending=False)
     return largest_first.groupby(level=0, sort=False).head(1)
 
 
 def balance_check(fit: Estimation) -> Check:
-    if not fit.rows.held.x.width:
+    if not has_covariates(fit.rows.held):
         message = "There are no covariates to compare, so randomization is taken on trust."
         return Check("balance", np.nan, "unknown", message)
     table = balance(fit)

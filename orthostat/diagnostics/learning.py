@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from orthostat.core.risk import SQUARE
-from orthostat.core.rows import Array, Rows, subsample
-from orthostat.data.sample import Quantity, Sample
+from orthostat.core.rows import Array, Rows
+from orthostat.data.sample import Sample
+from orthostat.diagnostics.rivals import best_rival, strata_of
 from orthostat.fitting.folds import deal
 from orthostat.fitting.learners import ROLES, train
 from orthostat.fitting.nuisance import Nuisance
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.sandwich import TINY, errors_of_sums
+from orthostat.inference.sandwich import TINY
 from orthostat.parallel import LIGHT_ROWS, each
 
 
@@ -31,6 +30,8 @@ FEWEST_ROWS = 40
 FEWEST_UNITS = 6
 # The least standard error that a point's log error is given.
 LEAST_SCATTER = 0.07
+# The p-value below which a rival's correction is believed.
+CREDIBLE = 0.05
 
 
 def learned(fit: Estimation) -> list[Nuisance]:
@@ -63,7 +64,8 @@ class Curve:
         rows: How many rows the fit's own models were trained on.
         errors: Root mean squares at each of `sizes`, relative to the residual's.
         exponent: a in error = c n^-a.
-        missed: The share of the held-out residual variance that a richer learner explains, with `missed_p` its p-value.
+        missed: The share of the held-out residual variance that the best `rival` explains, with `missed_p` its p-value.
+        shift: How far the fit's level would move with that rival's correction.
     """
 
     name: str
@@ -75,6 +77,8 @@ class Curve:
     exponent_error: float = np.nan
     missed: float = np.nan
     missed_p: float = np.nan
+    rival: str = ""
+    shift: float = 0.0
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -92,7 +96,7 @@ class Curve:
         if not np.isfinite(self.exponent):
             return float(self.errors[-1]) if len(self.errors) else np.nan
         extrapolated = self.errors[-1] * (self.rows / self.sizes[-1]) ** -np.clip(self.exponent, 0, 0.5)
-        return float(max(extrapolated, np.sqrt(max(self.missed, 0))))
+        return float(max(extrapolated, np.sqrt(self.missed) if self.missed_p < CREDIBLE else 0))
 
 
 def entropy_exponent(exponent: float) -> float:
@@ -100,26 +104,14 @@ def entropy_exponent(exponent: float) -> float:
     return np.inf if exponent <= 0 else max(1 / exponent - 2, 0.0)
 
 
-def _strata(nuisance: Nuisance, sample: Sample) -> Array:
-    labels = nuisance.response if nuisance.classes else nuisance.arm
-    return labels(sample) if labels else np.zeros(len(sample), int)
-
-
-def _missed(fit: Estimation, nuisance: Nuisance, sample: Sample) -> tuple[Array, float, float]:
-    """Cross-fit the default learner to the held-out residuals: its fit, the share that it explains, and a p-value."""
-    errors = nuisance.residual(sample)
-    residual = Quantity("residual")
-    folds = deal(sample, _strata(nuisance, sample), 2, fit.seed + 1)
-    carried = sample.carrying(residual, errors[:, 0] if nuisance.arm else errors)
-    sample = replace(carried, fold=folds[:, None], levels=None)
-    richer = replace(nuisance, name="missed", learner="auto", response=residual, shape=SQUARE, classes=0, points=None)
-    crossfit = replace(fit.crossfit.fresh(), folds=2, repeats=1, scheme="dml2")
-    found = richer.own(richer(crossfit(Rows(sample), richer).held), sample)
-
-    gain = sample.weight * (errors**2 - (errors - found) ** 2).sum(1)
-    share = gain.sum() / (sample.weight @ (errors**2).sum(1) + TINY)
-    z = gain.sum() / (errors_of_sums(sample, gain[:, None])[0] + TINY)
-    return found * (share > 0), float(share), float(special.ndtr(-z))
+def _shift(fit: Estimation, nuisance: Nuisance, sample: Sample, correction: Array) -> float:
+    """The Newton step in the fit's level that a correction to the nuisance calls for."""
+    if correction.shape != nuisance(sample).shape or nuisance.where:
+        return 0.0
+    t = fit.predictor(sample.modifiers)
+    risk = fit.loss.risk(sample)
+    corrected = fit.loss.risk(sample.carrying(nuisance, nuisance(sample) + correction))
+    return float(np.linalg.norm((corrected.gradient(t) - risk.gradient(t)).sum(0) / risk.curvature(t).sum(0)))
 
 
 def _point(test: Sample, fits: list[Array], best: Array, noise: float) -> tuple[float, float]:
@@ -133,12 +125,16 @@ def _point(test: Sample, fits: list[Array], best: Array, noise: float) -> tuple[
 
 
 def _measured(fit: Estimation, nuisance: Nuisance, sample: Sample, curve: Curve) -> Curve:
-    strata = _strata(nuisance, sample)
+    strata = strata_of(nuisance, sample)
     units = pd.Series(sample.unit).groupby(strata).nunique().min()
     if len(sample) < 2 * FEWEST_ROWS or units < FEWEST_UNITS:
         return curve
-    found, missed, missed_p = _missed(fit, nuisance, sample)
-    best = nuisance.own(nuisance(sample), sample) + found
+    found = best_rival(fit, nuisance, sample)
+    curve = replace(curve, missed=found.share, missed_p=found.p_value, rival=found.rival)
+    best = nuisance.own(nuisance(sample), sample)
+    if found.p_value < CREDIBLE:
+        best = best + (nuisance.own(found.correction, sample) if nuisance.arm else found.correction)
+        curve = replace(curve, shift=_shift(fit, nuisance, sample, found.correction))
     noise = np.mean((nuisance.observed(sample) - best) ** 2) + TINY
     aside = deal(sample, strata, min(8, units), fit.seed) == 0
     test = sample[aside]
@@ -155,7 +151,7 @@ def _measured(fit: Estimation, nuisance: Nuisance, sample: Sample, curve: Curve)
     points = [_point(test, list(islice(fits, cut.used)), best[aside], noise) for cut in cuts]
     errors, scatter = np.reshape(points, (-1, 2)).T
     sizes = np.array([len(training) / cut.parts for cut in cuts])
-    curve = replace(curve, sizes=sizes[::-1], errors=errors[::-1], missed=missed, missed_p=missed_p)
+    curve = replace(curve, sizes=sizes[::-1], errors=errors[::-1])
     if len(cuts) < 2:
         return curve
     centred = np.log(sizes) - np.log(sizes).mean()
@@ -168,7 +164,7 @@ def learning_curve(fit: Estimation, nuisance: Nuisance) -> Curve:
     whole = rows_of(nuisance, fit.rows.held)
     trained_share = 1 if fit.settings.scheme == "split" else 1 - 1 / max(fit.crossfit.folds, 2)
     unmeasured = Curve(nuisance.name, nuisance.learner, len(whole) / fit.rows.held_share * trained_share)
-    sample = subsample(whole, max(12_000, fit.dataset.nobs // 25), fit.seed)
+    sample = whole.some(max(12_000, fit.dataset.nobs // 25), fit.seed)
     try:
         return _measured(fit, nuisance, sample, unmeasured)
     except ValueError:

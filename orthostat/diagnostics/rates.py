@@ -132,9 +132,16 @@ class Rates(Portable):
 
     @property
     def remainder(self) -> float:
-        """The bias that the nuisances' errors could add, in the units of `rmse`."""
+        """The bias that the nuisances' errors could add, in the units of `rmse`.
+
+        It is never below the bias that a learner of another family can see.
+        """
         if not self.curves:
             return 0.0
+        return float(np.max([self._product_bound, *(curve.shift for curve in self.curves)]))
+
+    @property
+    def _product_bound(self) -> float:
         shift = self.trace.index[-3]
         change = self.trace["change"].iloc[-3]
         largest = self._largest_error("outcome", "treatment")

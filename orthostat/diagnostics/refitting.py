@@ -5,7 +5,7 @@ import numpy as np
 from orthostat.diagnostics.checks import Check
 from orthostat.diagnostics.learning import Curve
 from orthostat.diagnostics.rates import Rates
-from orthostat.fitting.learners import HELPERS
+from orthostat.fitting.learners import DEFAULTS
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.sandwich import TINY
 
@@ -20,10 +20,12 @@ def _model(role: str, curves: list[Curve], fit: Estimation) -> Check:
         return Check(name, np.nan, "unknown", message)
     worst = max(own, key=lambda curve: (curve.misspecified, curve.missed))
     if not worst.misspecified:
-        message = f"A richer learner finds little or nothing that the {role} model missed."
-        return Check(name, max(worst.missed, 0), "ok", message)
-    message = f"A richer learner explains {worst.missed:.0%} of what the {role} model leaves; near 0% is good."
-    if fit.crossfit.learners[role] == HELPERS["auto"]:
+        message = f"Learners of three families find little or nothing that the {role} model missed."
+        return Check(name, worst.missed, "ok", message)
+    message = (
+        f"Another learner, {worst.rival}, explains {worst.missed:.0%} of what the {role} model leaves; near 0% is good."
+    )
+    if fit.crossfit.learners[role] in DEFAULTS.values():
         remedy = "Add the missing terms to the formula."
     else:
         remedy = 'Use learner="auto", or add the missing terms.'

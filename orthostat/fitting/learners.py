@@ -14,29 +14,40 @@ from orthostat.core.rows import Array, Rows
 from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, require_choice
 from orthostat.fitting.nuisance import MODIFIERS, Getter, Nuisance
+from orthostat.numerics.arm_levels import arm_deviations
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.levels import level_effects
-from orthostat.targets import Auto, Linear, Sieve, Target
+from orthostat.numerics.residuals import Residuals
+from orthostat.targets import Linear, Sieve, Target
 from orthostat.targets.aggregates import resolve
 from orthostat.targets.auto import Additive
 from orthostat.targets.base import Columns, Expansion, Predictor, split
+from orthostat.targets.learner import Learner
 
 ROLES = ("outcome", "treatment")
-HELPERS = {"auto": Auto(thorough=False), "sieve": Sieve(), "additive": Additive(), "linear": Linear(strict=False)}
+HELPERS = {"auto": Learner(), "sieve": Sieve(), "additive": Additive(), "linear": Linear(strict=False)}
+# What `learner="auto"` means, by whether the fit is undersmoothed.
+DEFAULTS = {undersmooth: Learner(undersmooth) for undersmooth in (False, True)}
+# Of the penalty on levels' effects that would predict best, a propensity gets this share. With all of it, levels are
+# left unbalanced, and standard errors come out too small.
+PROPENSITY_SHRINKAGE = 0.5
 
 Model = Callable[[Sample], Array]
 Pose = Callable[[Sample], Problem]
 
 
-def choose_learners(choice: Any, weighted: bool) -> dict[str, Target]:
-    """The class for each role, from what `learner=` says."""
+def choose_learners(choice: Any, weighted: bool, randomized: bool = False) -> dict[str, Target]:
+    """The class for each role, from what `learner=` says. If `randomized`, no error in a nuisance can cause a bias."""
     by_role = choice if isinstance(choice, Mapping) else dict.fromkeys(ROLES, choice)
     for role in by_role:
         require_choice("learner's key", role, ROLES)
-    learners = {}
+    learners: dict[str, Target] = {}
     for role in ROLES:
         chosen = by_role.get(role, "auto")
-        learners[role] = HELPERS["auto"] if chosen == "auto" else resolve(chosen, "learner").lenient()
+        if chosen == "auto":
+            learners[role] = DEFAULTS[role == "outcome" and not randomized]
+        else:
+            learners[role] = resolve(chosen, "learner").lenient()
         if weighted:
             learners[role].require_weights()
     return learners
@@ -47,16 +58,18 @@ def _at_levels(effects: Array, sample: Sample) -> Array:
     return effects[sample.levels.codes].sum(1)
 
 
+def _mean_shrinkage(shape: Shape) -> float:
+    """Shrinking a mean's level effects would leave confounding in, so they are shrunk less than predicts best."""
+    return 0.3 if shape is LOGISTIC else 0.05
+
+
 def _level_effects(nuisance: Nuisance, rows: Rows[Sample], pose: Pose) -> Array | None:
     """What the factors that have no columns add to the index, levels by outputs."""
     levels = rows.held.levels
     if levels is None or nuisance.features is MODIFIERS:
         return None
     problems = [part.held for part in split(rows.map(pose))]
-    shrinkage = 1.0
-    if not nuisance.classes:
-        # Shrinking the outcome's level effects would leave confounding in, so they are shrunk less than predicts best.
-        shrinkage = 0.3 if problems[0].risk.shape is LOGISTIC else 0.05
+    shrinkage = PROPENSITY_SHRINKAGE if nuisance.classes else _mean_shrinkage(problems[0].risk.shape)
     return np.column_stack([level_effects(p, levels.codes, levels.count, shrinkage) for p in problems])
 
 
@@ -95,9 +108,11 @@ def _fit_output(learner: Target, rows: Rows[Problem], seed: int) -> Predictor:
     return learner.fit(rows, seed)
 
 
-def _pose_mean(nuisance: Nuisance, shape: Shape, sample: Sample) -> Problem:
-    risk = Risk(nuisance.observed(sample), sample.weight[:, None], shape)
-    return sample.problem(risk, nuisance.features(sample))
+def _pose_mean(nuisance: Nuisance, shape: Shape, sample: Sample, loading: Array | None = None) -> Problem:
+    risk = Risk(nuisance.observed(sample), sample.weight[:, None], shape, loading)
+    problem = sample.problem(risk, nuisance.features(sample))
+    # The parts of the outcome that matter most are those that the treatment shares.
+    return replace(problem, hint=1.0 * sample.t) if nuisance.learner == "outcome" else problem
 
 
 def _predict_mean(nuisance: Nuisance, shape: Shape, index: Index, sample: Sample) -> Array:
@@ -146,19 +161,45 @@ def _arm_model(nuisance: Nuisance, learner: Target, rows: Rows[Sample], shape: S
     coding[:, 0] = 1
 
     def pose(sample: Sample) -> Problem:
-        risk = Risk(nuisance.observed(sample), sample.weight[:, None], shape, loading=coding[arm_of(sample)])
-        return sample.problem(risk, nuisance.features(sample))
+        return _pose_mean(nuisance, shape, sample, loading=coding[arm_of(sample)])
 
     levels = _level_effects(nuisance, rows, pose)
     response = nuisance.response(held)
     varies = all((labels == arm).any() and np.ptp(response[labels == arm]) > 0 for arm in range(nuisance.arms))
+    predictor: Predictor
     if varies and held.x.width and learner.shares_arms:
-        shared = Index.fit(learner, rows, pose, levels, seed)
-        return lambda sample: shape.mean(shared.predictor(nuisance.features(sample)) @ coding.T + shared.offset(sample))
+        predictor = Index.fit(learner, rows, pose, levels, seed).predictor
+        to_arms = coding.T
+    else:
+        subsets = [rows.where(partial(_in_arm, arm_of, arm)) for arm in range(nuisance.arms)]
+        pose_alone = partial(_pose_mean, nuisance, shape)
+        predictor = Columns([Index.fit(learner, subset, pose_alone, levels, seed).predictor for subset in subsets])
+        to_arms = np.eye(nuisance.arms)
 
-    subsets = [rows.where(partial(_in_arm, arm_of, arm)) for arm in range(nuisance.arms)]
-    indices = [Index.fit(learner, subset, partial(_pose_mean, nuisance, shape), levels, seed) for subset in subsets]
-    return lambda sample: np.hstack([_predict_mean(nuisance, shape, index, sample) for index in indices])
+    def index(sample: Sample) -> Array:
+        """n by arms, without the levels' effects."""
+        return predictor(nuisance.features(sample)) @ to_arms
+
+    if levels is None:
+        return lambda sample: shape.mean(index(sample))
+    effects = _effects_by_arm(nuisance, shape, held, index(held), levels)
+    return lambda sample: shape.mean(index(sample) + _at_levels(effects, sample))
+
+
+def _effects_by_arm(nuisance: Nuisance, shape: Shape, sample: Sample, index: Array, shared: Array) -> Array:
+    """Levels by arms. Each factor's `shared` effects, levels by 1, are in turn allowed to differ by arm."""
+    assert sample.levels is not None and nuisance.arm is not None
+    arm = nuisance.arm(sample)
+    problem = _pose_mean(nuisance, shape, sample)
+    effects = np.tile(shared, nuisance.arms)
+    # Where the effect is the same in every level, the deviations are all noise, so they are shrunk a little more.
+    shrinkage = 2 * _mean_shrinkage(shape)
+    for codes in sample.levels.codes.T:
+        fitted = nuisance.own(index + _at_levels(effects, sample), sample)
+        residuals = Residuals.of(problem, fitted, 0)
+        seen, level = np.unique(codes, return_inverse=True)
+        effects[seen] += arm_deviations(residuals, level, arm, nuisance.arms, shared[seen, 0], shrinkage)
+    return effects
 
 
 def train(nuisance: Nuisance, learners: Mapping[str, Target], rows: Rows[Sample], seed: int) -> Model:

@@ -134,7 +134,7 @@ def _require_suitable(dataset: Dataset, loss: Loss, target: Target, learners: di
 
 def run(dataset: Dataset, loss: Loss, target: Target, settings: Settings) -> Estimation:
     """Check what can be checked before any fitting, and cross-fit the loss's nuisances."""
-    learners = choose_learners(settings.learner, weighted=bool(dataset.roles.weights))
+    learners = choose_learners(settings.learner, weighted=bool(dataset.roles.weights), randomized=loss.propensity_known)
     _require_suitable(dataset, loss, target, learners)
     if settings.scheme == "split" and not loss.nuisances:
         settings = replace(settings, scheme="dml2")

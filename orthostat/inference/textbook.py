@@ -33,11 +33,9 @@ def _partialled(sample: Sample, variables: Array) -> tuple[Array, int]:
     return (variables - _fitted(sample, variables, controls) if len(controls) else variables), len(controls)
 
 
-def least_squares(fit: Estimation, adjusted: bool, instruments: Array | None = None) -> Estimates:
-    """The coefficients on the treatment: alone, or `adjusted` for the covariates and any fixed effects.
-
-    With `instruments`, n by instruments, it is two-stage least squares.
-    """
+def _solved(fit: Estimation, adjusted: bool, instruments: Array | None) -> tuple[Array, Array, int]:
+    """Each row's weight in each coefficient, contrasts by n; what is left of the outcome and then of the treatment;
+    and the number of other coefficients."""
     sample = fit.rows.held
     arms = fit.dataset.arms
     treatment = np.eye(arms)[sample.t].T[1:] if arms else sample.t[None]
@@ -48,11 +46,23 @@ def least_squares(fit: Estimation, adjusted: bool, instruments: Array | None = N
         variables = variables - np.average(variables, axis=1, weights=sample.weight)[:, None]
         spent = 1
     outcome, treatment, exogenous = np.split(variables, [1, 1 + len(treatment)])
-
-    # The errors are the package's own, so that both sets of rows count clusters and degrees of freedom alike.
     weighted = _fitted(sample, treatment, exogenous) * sample.weight
-    pull = np.linalg.pinv(weighted @ treatment.T) @ weighted
-    coef = pull @ outcome[0]
-    residual = outcome - coef @ treatment
-    influence = Influence.given(sample, (pull * residual).T, pull.T**2, fitted=len(coef) + spent)
+    return np.linalg.pinv(weighted @ treatment.T) @ weighted, np.vstack([outcome, treatment]), spent
+
+
+def least_squares_weights(fit: Estimation) -> Array:
+    """Contrasts by n. The adjusted coefficients are these times the outcome."""
+    return _solved(fit, adjusted=True, instruments=None)[0]
+
+
+def least_squares(fit: Estimation, adjusted: bool, instruments: Array | None = None) -> Estimates:
+    """The coefficients on the treatment: alone, or `adjusted` for the covariates and any fixed effects.
+
+    With `instruments`, n by instruments, it is two-stage least squares.
+    """
+    pull, variables, spent = _solved(fit, adjusted, instruments)
+    coef = pull @ variables[0]
+    residual = variables[0] - coef @ variables[1:]
+    # The errors are the package's own, so that both sets of rows count clusters and degrees of freedom alike.
+    influence = Influence.given(fit.rows.held, (pull * residual).T, pull.T**2, fitted=len(coef) + spent)
     return Estimates.of(pd.Index(fit.contrasts, name="contrast"), coef, influence)

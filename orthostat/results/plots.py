@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from orthostat.diagnostics.balance import balance
+from orthostat.diagnostics.balance import balance, has_covariates
 from orthostat.diagnostics.learning import entropy_exponent
 from orthostat.diagnostics.rates import Rates
 from orthostat.fitting.pipeline import Estimation
@@ -57,7 +57,7 @@ def propensities(fit: Estimation) -> Drawings:
 
 
 def covariate_gaps(fit: Estimation) -> Drawings:
-    return [panel("balance", balance(fit))] if fit.rows.held.x.width else []
+    return [panel("balance", balance(fit))] if has_covariates(fit.rows.held) else []
 
 
 def learning_curves(rates: Rates) -> Drawings:

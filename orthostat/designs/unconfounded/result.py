@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 
 from orthostat.data.dataset import Dataset
 from orthostat.designs.steps import cross_fit, finished
+from orthostat.designs.unconfounded.checks import least_squares_check, stability_check
 from orthostat.designs.unconfounded.losses import ArmResidual, DoublyRobust, Plugin, Riesz
 from orthostat.designs.unconfounded.transport import transported
+from orthostat.diagnostics.checks import Check
 from orthostat.fitting.loss import Loss
 from orthostat.fitting.population import EVERYONE
 from orthostat.inference.estimates import Estimates
@@ -23,6 +25,12 @@ class ArmsResult(SensitiveResult):
 
     def _transported(self, population: Frame) -> Estimates:
         return transported(self._fit, self._robust, population)
+
+    def _design_checks(self) -> list[Check]:
+        return super()._design_checks() + stability_check(self._fit, self._robust)
+
+    def _refitting_checks(self, quick: list[Check]) -> list[Check]:
+        return super()._refitting_checks(quick) + least_squares_check(self._fit, self._robust)
 
 
 def estimate(call: Call, dataset: Dataset, name: str) -> ArmsResult:

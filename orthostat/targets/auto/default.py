@@ -44,7 +44,7 @@ class Auto(Target):
 
     Args:
         thorough: Without it, the classes are shrunk together in one fit, and kernels and rules are tried only where
-            there are clear signs of curvature. `learner="auto"` means this: nuisance errors enter only as products.
+            there are clear signs of curvature.
     """
 
     thorough: bool = True

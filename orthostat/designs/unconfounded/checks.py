@@ -1,0 +1,105 @@
+"""Checks for confounding that the nuisance models left in the average effect."""
+
+import numpy as np
+
+from orthostat.core.rows import Array, subsample
+from orthostat.data.sample import Sample
+from orthostat.designs.unconfounded.losses import DoublyRobust
+from orthostat.diagnostics.checks import Check
+from orthostat.errors import OrthostatError
+from orthostat.fitting.folds import fold_of
+from orthostat.fitting.pipeline import Estimation
+from orthostat.inference import averages
+from orthostat.inference.overlap import lack_of_support, leading_population
+from orthostat.inference.sandwich import TINY, errors_of_sums
+from orthostat.inference.textbook import least_squares_weights
+from orthostat.numerics.levels import series
+
+STABILITY_ROWS = 5000
+# The folds' models are compared among so many, which bounds the cost.
+STABILITY_FOLDS = 4
+# In standard errors of the average: a possible bias, and a gap from least squares, that call for a warning.
+LARGE_BIAS = 2.0
+LARGE_GAP = 1.5
+# The z statistic at which an unexplained gap is beyond chance.
+CLEAR_GAP = 3
+
+
+def _beyond_lines(sample: Sample, values: Array) -> Array:
+    """What least squares on the covariates leaves of each row of `values`."""
+    lines = series(sample.x, rich=False)
+    return values - np.linalg.lstsq(lines.T, values.T)[0].T @ lines
+
+
+def stability_check(fit: Estimation, loss: DoublyRobust) -> list[Check]:
+    """The bias if what the outcome model gets wrong confounds as strongly as what it gets right.
+
+        bias = |the arms' difference in m| * var(error of m) / var(m)
+
+    m is the model's baseline beyond lines, which are easy to fit, and its error is the jackknife's over the folds.
+    """
+    population = leading_population(fit)
+    if loss.propensity_known or lack_of_support(fit, population) or not fit.scored.held.x.width:
+        return []
+    by_round = fit.crossfit.models[loss.outcome.key]
+    models = {fold: model for (repeat, fold), model in by_round.items() if not repeat and fold < STABILITY_FOLDS}
+    if len(models) < 2:
+        return []
+    sample = subsample(fit.scored.held[fold_of(fit.scored.held) < STABILITY_FOLDS], STABILITY_ROWS)
+    baselines = np.array([model(sample) @ loss.assignment.shares for model in models.values()])
+    baselines = _beyond_lines(sample, baselines)
+    held_out = baselines[fold_of(sample), np.arange(len(sample))]
+    error = (len(models) - 1) * baselines.var(0, ddof=1).mean()
+    unreliable = min(error / (held_out.var() + TINY), 1)
+    arms = len(loss.assignment.shares)
+    means = np.bincount(sample.t, sample.weight * held_out, arms) / (np.bincount(sample.t, sample.weight, arms) + TINY)
+    biases = np.abs(means[1:] - means[0]) * unreliable
+    ratios = biases / (averages.ate(fit, population).std_error + TINY)
+
+    ratio = float(ratios.max())
+    message = (
+        "If what the outcome model gets wrong confounds as strongly as what it gets right, the average is off by about "
+        f"{ratio:.1f} standard errors. Under {LARGE_BIAS:.0f} is good."
+    )
+    if not ratio > LARGE_BIAS:
+        return [Check("stability", ratio, "ok", message)]
+    remedy = "The outcome has more structure than these rows pin down: add known thresholds and interactions as terms."
+    return [Check("stability", ratio, "warn", f"{message} {remedy}")]
+
+
+def least_squares_check(fit: Estimation, loss: DoublyRobust) -> list[Check]:
+    """Whether the outcome model accounts for the gap between the average and least squares.
+
+    Curvature and uneven effects set the two apart, by what least squares would make of the model's own predictions.
+    The rest of the gap is the model's residuals under one set of weights less the other, and should be noise.
+    """
+    population = leading_population(fit)
+    if fit.rows.partitioned or loss.propensity_known or lack_of_support(fit, population):
+        return []
+    sample = fit.scored.held
+    try:
+        weights = least_squares_weights(fit)
+    except OrthostatError:
+        return []
+    average = averages.ate(fit, population)
+    scores = loss.scores(sample, population)
+    own_weights = sample.weight[:, None] * scores.riesz / (sample.weight @ scores.denominator)
+    terms = (own_weights - weights.T) * loss.outcome.residual(sample)
+    gaps = average.estimate - weights @ sample.y
+    unexplained = terms.sum(0)
+    # Only as much as there is of the gap needs explaining.
+    sizes = np.clip(unexplained * np.sign(gaps), 0, np.abs(gaps)) / (average.std_error + TINY)
+    clear = np.abs(unexplained) > CLEAR_GAP * errors_of_sums(sample, terms)
+
+    worst = int((sizes * (1 + clear)).argmax())
+    size = float(sizes[worst])
+    found = (
+        f"The average is {abs(gaps[worst]) / (average.std_error[worst] + TINY):.1f} standard errors from least squares."
+    )
+    if not (clear[worst] and size > LARGE_GAP):
+        return [Check("least_squares", size, "ok", f"{found} Curvature, uneven effects and chance account for that.")]
+    message = (
+        f"{found} The outcome model does not account for {size:.1f} of them; under {LARGE_GAP} is good. "
+        "One of the two estimates is still confounded: try a richer outcome model."
+    )
+    return [Check("least_squares", size, "warn", message)]
