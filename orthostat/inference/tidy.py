@@ -51,6 +51,7 @@ def tidy_table(index: pd.Index, estimate: Array, std_error: Array, df: Array | f
         "p_value": 2 * special.stdtr(df, -statistic),
         "conf_low": estimate - critical * std_error,
         "conf_high": estimate + critical * std_error,
+        "df": np.where(np.isnan(std_error), np.nan, df),
     }
     return pd.DataFrame(columns, index)
 

@@ -52,7 +52,7 @@ def on_cores(method: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Portable, Tabulated):
-    """A finished fit. A tidy table has the columns `estimate`, `std_error`, `p_value`, `conf_low` and `conf_high`.
+    """A finished fit. A tidy table has `estimate`, `std_error`, `p_value`, `conf_low`, `conf_high` and `df`.
 
     Attributes:
         call: The call that reproduces it.
