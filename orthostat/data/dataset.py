@@ -34,6 +34,8 @@ class Dataset:
     counts: Array
     units: Array
     shares: Array
+    # The column that names each row, where a row sums up several of the data's.
+    unit: str = ""
 
     @property
     def roles(self) -> Roles:

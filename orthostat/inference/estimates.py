@@ -122,6 +122,13 @@ class Estimates:
             None if self.sharing is None else self.sharing[pairs],
         )
 
+    def mean(self) -> Self:
+        count = len(self.index)
+        return self.combine(np.full((1, count), 1 / count), pd.Index(["mean"]))
+
+    def relabelled(self, index: pd.Index) -> Self:
+        return replace(self, index=index)
+
     def blanked(self, unknown: Array) -> Self:
         estimate = np.where(unknown, np.nan, self.estimate)
         covariance = _blank(self.covariance, unknown)

@@ -103,12 +103,12 @@ def _short(text: Any, width: int = 26) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-def _titles(axes: Axes, x: str, y: str) -> None:
+def label_axes(axes: Axes, x: str, y: str) -> None:
     axes.set_xlabel(textwrap.fill(_short(x, 90), 46))
     axes.set_ylabel(textwrap.fill(_short(y, 64), 34))
 
 
-def _plain(axis: Any) -> None:
+def plain_ticks(axis: Any) -> None:
     """Write the ticks in full, with no offset or power of ten at the axis's end."""
     axis.set_major_formatter(FuncFormatter(lambda value, _: _number(value)))
     axis.set_minor_formatter(NullFormatter())
@@ -141,8 +141,8 @@ def dots(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
     slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if crowded else {}
     axes.set_xticks(range(len(names)), names, **slant)
     axes.set_xlim(-0.5, len(names) - 0.5)
-    _plain(axes.yaxis)
-    _titles(axes, x, y)
+    plain_ticks(axes.yaxis)
+    label_axes(axes, x, y)
     _legend(axes)
 
 
@@ -153,11 +153,11 @@ def bands(axes: Axes, table: pd.DataFrame, x: str, y: str, shares: bool = False)
         axes.fill_between(part.index, part["conf_low"], part["conf_high"], color=look.colour, alpha=0.16, linewidth=0)
         axes.plot(part.index, part["estimate"], look.line, color=look.colour, label=name)
     axes.axhline(0, color=GREY, linewidth=0.7)
-    _plain(axes.xaxis)
+    plain_ticks(axes.xaxis)
     if shares:
         axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
-    _plain(axes.yaxis)
-    _titles(axes, x, y)
+    plain_ticks(axes.yaxis)
+    label_axes(axes, x, y)
     _legend(axes)
 
 
@@ -168,7 +168,7 @@ def histograms(axes: Axes, counts: Mapping[str, Array], edges: Array, x: str) ->
         axes.stairs(shares, edges, fill=True, color=look.colour, alpha=0.15)
         axes.stairs(shares, edges, color=look.colour, linestyle=look.line, linewidth=1.4, label=_short(name))
     axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    _titles(axes, x, "Share of the group's rows")
+    label_axes(axes, x, "Share of the group's rows")
     _legend(axes)
 
 
@@ -181,7 +181,7 @@ def balance(axes: Axes, table: pd.DataFrame) -> None:
     axes.plot(table["raw"], range(len(table)), "o", color=ORANGE, markerfacecolor="none", label="Raw")
     axes.plot(table["weighted"], range(len(table)), "s", color=BLUE, markersize=4.5, label="Weighted")
     axes.set_yticks(range(len(table)), [_short(name, 20) for name in table.index])
-    _titles(axes, "Standardized difference", "")
+    label_axes(axes, "Standardized difference", "")
     _legend(axes, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
 
 
@@ -196,7 +196,7 @@ def contours(axes: Axes, shares: Array, bound: Array, marks: Mapping[str, tuple[
         axes.annotate(_short(name), (treatment, outcome), (6, 4), textcoords="offset points", color=BLUE)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    _titles(axes, "Confounder's share of the treatment side", "Its share of the outcome's residual variance")
+    label_axes(axes, "Confounder's share of the treatment side", "Its share of the outcome's residual variance")
 
 
 def _log_axes(axes: Axes, x: str, y: str) -> None:
@@ -208,8 +208,8 @@ def _log_axes(axes: Axes, x: str, y: str) -> None:
             axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
         elif high < 60 * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        _plain(axis)
-    _titles(axes, x, y)
+        plain_ticks(axis)
+    label_axes(axes, x, y)
     _legend(axes)
 
 
@@ -251,7 +251,7 @@ def rate_map(axes: Axes, slow: bool, p2: tuple[float, float, float], p1: tuple[f
     y_errors = [[y - low], [high - y]]
     axes.errorbar(x, y, yerr=y_errors, xerr=x_errors, fmt="o", color=BLUE, label="This fit", clip_on=False)
     axes.set(xlim=(0, most_p2), ylim=(0, most_p1))
-    _titles(axes, "Complexity of the target, p2", "Complexity of the nuisances, p1")
+    label_axes(axes, "Complexity of the target, p2", "Complexity of the nuisances, p1")
     _legend(axes, loc="upper left")
 
 
@@ -272,8 +272,8 @@ def bars(axes: Axes, values: Mapping[str, float], x: str) -> None:
     axes.bar_label(drawn, [_number(value, digits=3) for value in values.values()], padding=3)
     axes.set_yticks(places, [textwrap.fill(_short(name, 40), 18) for name in values])
     axes.margins(x=0.2, y=0.6 / len(values))
-    _plain(axes.xaxis)
-    _titles(axes, x, "")
+    plain_ticks(axes.xaxis)
+    label_axes(axes, x, "")
 
 
 def _leaves(node: tuple) -> int:

@@ -41,6 +41,9 @@ class EffectResult(FunctionResult):
         """The population of that name, or else the one that the summary leads with."""
         return leading_population(self._fit) if name is None else self._population(name)
 
+    def _average(self, population: Population) -> Estimates:
+        return averages.ate(self._fit, population)
+
     def _transported(self, population: Frame) -> Estimates:
         raise OrthostatError(
             "This design gives no average for another population. That needs a treatment with arms that is as good as "
@@ -59,7 +62,7 @@ class EffectResult(FunctionResult):
         chosen = self._population(population)
         if caution := extrapolation(self._fit, chosen):
             warn(caution)
-        return averages.ate(self._fit, chosen).tidy(level)
+        return self._average(chosen).tidy(level)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """The coefficients of a linear, Lasso or sparse target, in the data's units; for other classes, `blp()`.

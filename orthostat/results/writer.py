@@ -53,6 +53,8 @@ class Story:
 
 def error_type(fit: Estimation) -> str:
     clusters = [f"{name} ({len(levels):,})" for name, levels in fit.dataset.encoder.clusters.levels.items()]
+    if not clusters and fit.dataset.unit:
+        clusters = [f"{fit.dataset.unit} ({fit.dataset.nobs:,})"]
     return f"clustered by {' and '.join(clusters)}" if clusters else "heteroskedasticity-robust"
 
 
