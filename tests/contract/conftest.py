@@ -14,6 +14,8 @@ CASES = [
     "instrument:PARTIALLY_LINEAR",
     "fixed_effects:TWO_WAY",
     "did:ONE_DATE",
+    "did:STAGGERED",
+    "did:CROSS_SECTIONS",
     "policy:TREE",
     "regression:LEAST_SQUARES",
     "regression:MISSING_OUTCOMES",

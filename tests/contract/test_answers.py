@@ -27,7 +27,7 @@ def test_with_no_covariates_the_answer_is_the_textbooks(case, seed):
     found = case.answer(case.fit(case.data, case.bare_formula, **keywords))
     estimate, std_error = case.textbook(case.data)
     assert found["estimate"] == pytest.approx(estimate, rel=1e-7)
-    assert found["std_error"] == pytest.approx(std_error, rel=0.005)
+    assert 0.995 < found["std_error"] / std_error < 1.005 + case.widening
 
 
 def test_a_useless_covariate_leaves_the_standard_error_alone(case):

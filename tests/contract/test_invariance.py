@@ -148,12 +148,16 @@ def test_zero_weights_are_absent_rows(case):
 
 def test_copies_within_a_cluster_add_nothing(case):
     found = case.answer(case.fit(copies(case.data, 3)))
-    assert_same_answer(found, case.answer(case.linear_fit), SPLITTING if case.inner_splits else COUNTING)
+    assert_same_answer(
+        found, case.answer(case.linear_fit), SPLITTING if case.inner_splits or case.shrinks else COUNTING
+    )
 
 
 def test_weights_act_like_copies(case):
     found = case.answer(case.fit(copies(case.data, case.data.weight), weights=None))
-    assert_same_answer(found, case.answer(case.linear_fit), SPLITTING if case.inner_splits else COUNTING)
+    assert_same_answer(
+        found, case.answer(case.linear_fit), SPLITTING if case.inner_splits or case.shrinks else COUNTING
+    )
 
 
 def test_the_callers_frame_is_left_alone(case):

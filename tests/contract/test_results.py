@@ -133,7 +133,7 @@ def test_every_rendering_has_the_answer(case):
         assert shows(text, answer), name
         assert not re.search(r"\bnan\b", text), name
     content = json.loads(renderings["as_json"])
-    assert content["facts"]["Observations"] == fit.nobs
+    assert fit.nobs in (content["facts"]["Observations"], content["facts"].get("Units"))
     assert answer["estimate"] in [row.get("estimate") for table in content["tables"].values() for row in table]
 
 

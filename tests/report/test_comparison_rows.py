@@ -4,7 +4,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 from tests.pages import printed, tables
-from tests.simulators import did, fixed_effects, instrument, unconfounded
+from tests.simulators import fixed_effects, instrument, unconfounded
 from tests.simulators.case import least_squares, slope_on_treatment
 
 
@@ -56,10 +56,3 @@ def test_least_squares_has_the_fixed_effects(averages):
     data = fixed_effects.TWO_WAY.data
     table = averages(fixed_effects.TWO_WAY.fit(data, "y ~ t | 1 | w"))
     assert_row(table.loc["OLS"], fixed_effects.dummy_variables(data, "w"))
-
-
-def test_a_panels_rows_compare_changes(averages):
-    units = did.changes(did.ONE_DATE.data, [2002, 2003])
-    table = averages(did.ONE_DATE.fit(did.ONE_DATE.data, "y ~ t | 1 | w"))
-    assert_row(table.loc["raw difference in changes"], slope_on_treatment(units))
-    assert_row(table.loc["OLS"], least_squares("y ~ t + w", "t", units))

@@ -32,6 +32,8 @@ class Case:
         bare_formula: The formula with no covariates.
         textbook: Takes the data to the estimate and standard error for `bare_formula`, with weights and clusters.
             None if the design is not identified without covariates.
+        widening: By how much its own correction for few clusters may add to the textbook's standard error.
+        shrinks: Whether it shrinks its adjustment where rows are few, so that copies of rows move the answer.
         inner_splits: Whether the answer rests on random splits other than `folds`, even with linear classes.
         empty_plots: The kinds of plot that may have nothing to show for this call.
         faults: The reason for each check that is known to fail, by a part of the check's name.
@@ -46,6 +48,8 @@ class Case:
     dimension: Mapping[str, int] = field(default_factory=lambda: {"y": 1})
     bare_formula: str = "y ~ t"
     textbook: Callable[[pd.DataFrame], tuple[float, float]] | None
+    widening: float = 0.0
+    shrinks: bool = False
     inner_splits: bool = False
     empty_plots: tuple[str, ...] = ()
     faults: Mapping[str, str] = field(default_factory=dict)

@@ -1,100 +1,163 @@
-"""Reshape a long panel with one adoption date into one row per unit, with its change in outcome."""
+"""A panel: the sample has a row for each unit, and each comparison is of changes within units."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from orthostat.core.rows import Array, Rows
-from orthostat.data.columns import Variable, distinct, is_missing, require_columns
-from orthostat.data.dataset import Dataset, account_for, assemble
+from orthostat.core.rows import Array, subsample
+from orthostat.data.columns import is_missing
+from orthostat.data.dataset import Dataset
 from orthostat.data.encoder import Encoder
-from orthostat.data.matrix import Matrix
-from orthostat.data.roles import Roles
-from orthostat.data.sample import Quantity, Source
-from orthostat.data.treatment import Treatment, single_column
-from orthostat.errors import OrthostatError, listing, warn
+from orthostat.data.sample import Sample, Source
+from orthostat.designs.did.layout import Comparison, Layout, Side
+from orthostat.designs.did.reading import LongData, dataset_of
+from orthostat.errors import OrthostatError
+from orthostat.inference.sandwich import TINY
+from orthostat.numerics.levels import series
+
+# The learner is asked about this many patterns over time, which are found on at most this many units.
+PATTERNS = 3
+PATTERN_UNITS = 10_000
+# A unit speaks for a pattern if its untreated periods hold this share of what the best-seen unit's do.
+ENOUGH_SEEN = 0.5
 
 
-def _adoption(treated: Array, periods: pd.Index, name: str) -> int:
-    """The first treated period, given a unit by period array of 0, 1 and NaN."""
-    group = (treated == 1).any(1)
-    if group.all():
-        raise OrthostatError(
-            "Every unit is treated at some time. Difference-in-differences needs units that never are."
-        )
-    if ((np.fmax.accumulate(treated, 1) == 1) & (treated == 0)).any():
-        raise OrthostatError(
-            f"{name!r} switches off for some units, "
-            f"over the periods {listing(periods)} in that order. `did` needs it to stay on."
-        )
-    first = (treated[group] == 1).argmax(1)
-    if (treated[group, first.min() :] == 0).any():
-        raise OrthostatError(
-            f"Adoption is staggered: units start {name!r} in {listing(periods[np.unique(first)])}. `did` handles one "
-            "date. Keep one cohort and the never-treated units, or use a staggered estimator."
-        )
-    if first.min() == 0:
-        raise OrthostatError(
-            f"{name!r} is 1 from the first period. It must be 0 before adoption, for treated units too."
-        )
-    return int(first.min())
+@dataclass(frozen=True, eq=False)
+class Panel(Layout):
+    """`outcome` and `weight` are periods by units, and 0 where a unit is not seen.
 
-
-def build_panel(
-    roles: Roles, frame: pd.DataFrame, unit: str, time: str, quantity: Quantity
-) -> tuple[Dataset, pd.Index, int]:
-    """The dataset, the periods, and the position of the first treated one.
-
-    The outcome is its mean after adoption minus its value in the last period before. Covariates, weights and
-    clusters come from that period. `quantity` has every period's change from it.
+    Attributes:
+        later: By cohort and then by name, the features whose values in its reference period differ from the sample's.
     """
-    require_columns(frame, [unit, time], "`did`")
-    assert roles.treatment is not None
-    needed = [unit, time, *roles.outcome.variables, *roles.treatment.variables]
-    present = ~np.any([is_missing(frame[name]) for name in needed], axis=0)
-    if roles.missing == "raise" and not present.all():
-        raise OrthostatError(f"{(~present).sum():,} rows lack one of {listing(needed)}.")
-    long = frame[present]
-    if not len(long):
-        raise OrthostatError(f"No row has all of {listing(needed)}.")
-    units, periods = distinct(long[unit]), distinct(long[time])
-    if periods.inferred_type == "string" and not isinstance(long[time].dtype, pd.CategoricalDtype):
-        raise OrthostatError(
-            f"{time!r} is text, which has no order in time. Use numbers, dates or an ordered category."
-        )
-    cells = units.get_indexer(long[unit]), periods.get_indexer(long[time])
-    if repeats := long.duplicated([unit, time]).sum():
-        raise OrthostatError(f"{repeats:,} rows repeat a pair of {unit!r} and {time!r}. A panel has one row for each.")
-    treatment = Treatment.learn(roles.treatment, long, roles.baseline)
-    if treatment.count != 2:
-        raise OrthostatError(f"`did` needs {treatment.name!r} to be 0 or 1.")
-    outcome = Matrix(roles.outcome, {v: Variable.learn(long[v], ()) for v in roles.outcome.variables}, long)
-    y, treated, position = np.full((3, len(units), len(periods)), np.nan)
-    y[cells], treated[cells], position[cells] = (
-        single_column(outcome, long, "outcome"),
-        treatment.encode(long),
-        range(len(long)),
-    )
-    start = _adoption(treated, periods, treatment.name)
 
-    complete = np.isfinite(y[:, start - 1 :]).all(1)
-    changes = (y - y[:, [start - 1]])[complete]
-    base, last = (long.iloc[position[complete, period].astype(int)] for period in (start - 1, -1))
-    for name in roles.cluster:
-        if (long[name].groupby(cells[0]).nunique() > 1).any():
+    outcome: Array
+    weight: Array
+    later: dict[int, dict[str, Array]]
+
+    def comparisons(self, cohort: int, live: Array) -> Iterator[Comparison]:
+        """A change takes its later or earlier period's weight, and not the reference's."""
+        reference = self.adoption.reference(cohort)
+        anchored = live & (self.weight[reference] > 0)
+        members = self.adoption.start == cohort
+        # Periods with the same units and weights share one reweighting.
+        alike: dict[bytes, list[int]] = {}
+        for period in range(len(self.weight)):
+            if period != reference:
+                compared = anchored & (members | self.adoption.controls(cohort, period))
+                alike.setdefault((self.weight[period] * compared).tobytes(), []).append(period)
+
+        for key, periods in alike.items():
+            weight = np.frombuffer(key)
+            changes = self.outcome[periods] - self.outcome[reference]
+            treated = np.flatnonzero((weight > 0) & members)
+            controls = np.flatnonzero((weight > 0) & ~members)
+            sides = [Side(rows, weight[rows], changes[:, rows].T) for rows in (treated, controls)]
+            yield Comparison(periods, sides[0], sides[1:])
+
+    def covariates(self, sample: Sample, cohort: int) -> Array:
+        """As of the cohort's reference period. A modifier that has changed keeps its own values too."""
+        later = self.later.get(cohort, {})
+        rows = []
+        for j, (column, own) in enumerate(zip(sample.x.columns, super().covariates(sample, cohort))):
+            if column.name not in later or j < sample.modifier_count:
+                rows.append(own)
+            if column.name in later:
+                values = later[column.name]
+                rows.append((values - values.mean()) / (values.std() or 1.0))
+        return np.array(rows).reshape(len(rows), len(sample))
+
+    def trends(self, sample: Sample) -> list[Array]:
+        """Each unit's slope on each of the patterns, over its untreated periods and net of each period's mean."""
+        paths = self.untouched_means()
+        seen = np.isfinite(paths)
+        steps = np.diff(paths, axis=1)
+        mean_step = np.nansum(steps, axis=0) / np.maximum(np.isfinite(steps).sum(0), 1)
+        paths = np.nan_to_num(paths - np.append(0, np.cumsum(mean_step)))
+        slopes = []
+        for pattern in _patterns(sample, steps - mean_step):
+            centred = seen * (pattern - (seen @ pattern / seen.sum(1))[:, None])
+            information = (centred**2).sum(1)
+            enough = information > ENOUGH_SEEN * information.max()
+            slopes.append((centred * paths).sum(1) / np.where(enough, information, np.nan))
+        return slopes
+
+
+def _patterns(sample: Sample, steps: Array) -> Array:
+    """The patterns over time along which curves in the covariates move outcomes most: patterns by periods.
+
+    `steps`, units by periods less one, are centred changes from each period to the next. Straight lines are left out
+    where there are curves, since every comparison adjusts for them anyway.
+    """
+    chosen = subsample(sample, PATTERN_UNITS)
+    steps = steps[np.searchsorted(sample.position, chosen.position)]
+    basis = series(chosen.x, rich=True)
+    orthonormal = np.linalg.qr(basis.T)[0]
+    lines = 1 + chosen.x.width
+    directions = orthonormal[:, lines:] if orthonormal.shape[1] >= lines + PATTERNS else orthonormal[:, 1:]
+    moves = directions.T @ np.nan_to_num(steps) / np.maximum(np.isfinite(steps).mean(0), 0.1)
+    paths = np.hstack([np.zeros((len(moves), 1)), np.cumsum(moves, axis=1)])
+    _, sizes, patterns = np.linalg.svd(paths - paths.mean(1, keepdims=True), full_matrices=False)
+    patterns = patterns[sizes > 1e-8 * sizes[0] + TINY][:PATTERNS]
+    # Each rises, by one from its lowest to its highest, so that with two periods a slope is the change itself.
+    rising = np.where(patterns[:, -1:] < patterns[:, :1], -patterns, patterns)
+    return rising / np.ptp(rising, axis=1, keepdims=True)
+
+
+def _covariate_rows(long: LongData) -> Array:
+    """Units by periods: the data's row from which covariates are read, or -1 for a unit that has none.
+
+    It is the latest untreated row that has them all, up to that period, or else the first.
+    """
+    rows = long.rows
+    complete = long.adoption.untouched[rows.adopter, rows.period]
+    if long.roles.missing != "keep":
+        for name in long.roles.covariates:
+            complete &= ~is_missing(long.frame[name])[rows.position]
+    table = rows.spread(np.where(complete, rows.position, -1), long.shape, -1)
+    first = (table >= 0).argmax(1)[:, None]
+    latest = np.maximum.accumulate(np.where(table >= 0, np.arange(table.shape[1]), first), axis=1)
+    return np.take_along_axis(table, latest, axis=1)
+
+
+def _later_features(encoder: Encoder, sample: Sample, frame: pd.DataFrame) -> dict[str, Array]:
+    """The features of these rows, one for each unit, that differ from the sample's. An unusable value does not."""
+    changed = {}
+    for name, own, later in zip(sample.x.names, sample.x.values, encoder.kept_columns(frame)):
+        later = np.where(np.isfinite(later), later, own)
+        if not np.array_equal(later, own):
+            changed[name] = later
+    return changed
+
+
+def read_panel(long: LongData, unit: str) -> tuple[Dataset, Panel]:
+    """A unit's row in the sample is from the last period before anyone's treatment."""
+    lacking = _covariate_rows(long)[:, 0] < 0
+    if lacking.any() and long.roles.missing == "raise":
+        raise OrthostatError(f"{lacking.sum():,} of {unit!r} have missing covariates in every period before treatment.")
+    long = long.keeping(~lacking, f"of {unit!r} with missing covariates in every period before treatment")
+    adoption = long.adoption
+    rows = long.rows
+    if not len(adoption.cohorts):
+        raise OrthostatError(f"No treated {unit!r} is left with an untreated one to compare it with.")
+    sources = _covariate_rows(long)
+    own = sources[:, adoption.reference(adoption.cohorts[0])]
+    for name in long.roles.cluster:
+        codes = pd.factorize(long.frame[name])[0]
+        if (codes[rows.position] != codes[own][rows.adopter]).any():
             raise OrthostatError(f"The cluster {name!r} changes within a unit. Clusters must hold whole units.")
-    base = base.assign(**{name: last[name].array for name in roles.treatment.variables}).set_index(unit, drop=False)
-    usable, lost = roles.usable(base)
-    incomplete = (
-        f"{frame[unit].nunique() - complete.sum():,} units not seen in every period from {periods[start - 1]} on"
-    )
-    notes = [incomplete] if frame[unit].nunique() > complete.sum() else []
-    for note in notes:
-        warn(f"Dropped {note}.")
-    notes += filter(None, [account_for(lost, int(usable.sum()), roles.missing)])
-    encoder = Encoder(roles, base[usable])
-    encoder.binary_outcome = False
-    sample = encoder.encode(Source(base), usable)
-    sample = replace(sample, y=changes[usable, start:].mean(1)).carrying(quantity, changes[usable])
-    return assemble(encoder, Rows(sample), " and ".join(notes)), periods, start
+
+    source = Source(long.frame.iloc[own].set_index(unit, drop=False))
+    units = np.arange(len(own))
+    mean_weight = np.bincount(rows.adopter, rows.weight) / np.bincount(rows.adopter)
+    dataset = dataset_of(long, source, np.ones(len(own), bool), adoption.followed, mean_weight, unit)
+    covariates = long.frame[long.roles.covariates]
+    later = {
+        cohort: _later_features(
+            dataset.encoder, dataset.rows.held, covariates.iloc[sources[:, adoption.reference(cohort)]]
+        )
+        for cohort in adoption.cohorts[1:]
+    }
+    outcome, weight = (rows.spread(values, long.shape, 0.0).T.copy() for values in (rows.y, rows.weight))
+    return dataset, Panel(adoption, rows, rows.adopter, units, outcome, weight, later)

@@ -1,105 +1,234 @@
-"""Fit a difference-in-differences, and follow it period by period."""
+"""The cells' averages, as tables, checks, plots and sections."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from orthostat.core.rows import Rows
-from orthostat.data.sample import Quantity
-from orthostat.designs.did import DidCall
-from orthostat.designs.did.loss import Differences
-from orthostat.designs.did.panel import build_panel
-from orthostat.designs.steps import cross_fit, finished, read_roles
+from orthostat.core.rows import Array
+from orthostat.designs.did import checks, story
+from orthostat.designs.did.adoption import Adoption
+from orthostat.designs.did.aggregates import Aggregator
+from orthostat.designs.did.cells import Cells
+from orthostat.designs.did.twoway import two_way_regression
+from orthostat.diagnostics.balance import balance_check
 from orthostat.diagnostics.checks import Check
-from orthostat.fitting.population import TREATED
+from orthostat.errors import OrthostatError
+from orthostat.fitting.population import TREATED, Population
 from orthostat.inference.estimates import Estimates
-from orthostat.inference.moments import ones, project
-from orthostat.inference.textbook import least_squares
-from orthostat.inference.tidy import simes
+from orthostat.inference.overlap import lack_of_support, require_support
 from orthostat.options import Frame
-from orthostat.report.numbers import p_phrase
 from orthostat.results.base import on_cores
 from orthostat.results.confounding import SensitiveResult
-from orthostat.results.plots import Plot, panel
+from orthostat.results.plots import Drawings, Plot, panel
 from orthostat.results.writer import Story, Writer
+
+Window: TypeAlias = int | tuple[int, int] | None
+Bounds: TypeAlias = float | Sequence[float] | None
+
+
+def _window(window: Any) -> tuple[float, float]:
+    if window is None:
+        return -np.inf, np.inf
+    ends = np.array([-window, window] if isinstance(window, int | np.integer) else window)
+    if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not ends[0] <= ends[1]:
+        raise OrthostatError(f"window={window!r} must be a number of periods on each side, or (first, last).")
+    return ends[0], ends[1]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DidResult(SensitiveResult):
-    """What `did` returns. Its rows are units."""
+    """What `did` returns. For a panel its rows are units. Averages weigh each treated unit and period alike."""
 
-    _periods: pd.Index
-    _start: int
-    _changes: Quantity
+    _aggregator: Aggregator
+    _control: str
     _title = "Difference-in-differences"
 
-    def _period_effect(self, period: int) -> Estimates:
-        fit = self._fit
-        whole = fit.prepared.held
-        sample = whole[np.isfinite(self._changes(whole)[:, period])]
-        index = pd.Index([period])
-        if np.bincount(sample.t, minlength=2).min() < 2 * fit.crossfit.folds:
-            return Estimates(index, np.full(1, np.nan), np.full((1, 1), np.nan), np.ones(1), list)
-        refitted = replace(sample, y=self._changes(sample)[:, period], quantities={})
-        if len(sample) == len(whole):
-            propensity = fit.loss.nuisances[1]
-            refitted = refitted.carrying(propensity, propensity(sample))
-        crossfit = fit.crossfit.fresh()
-        rows = crossfit.evaluated(fit.loss.prepare(Rows(refitted), crossfit))
-        return project(rows, partial(fit.loss.scores, population=TREATED), ones, index)
+    @property
+    def _cells(self) -> Cells:
+        return self._aggregator.cells
 
-    def _by_period(self, positions: range, level: float) -> pd.DataFrame:
-        tables = [self._fit.once(("period", i), partial(self._period_effect, i)).tidy(level) for i in positions]
-        return pd.concat(tables or [self.ate().iloc[:0]]).set_axis(self._periods[list(positions)].rename("period"))
+    @property
+    def _adoption(self) -> Adoption:
+        return self._aggregator.layout.adoption
+
+    @property
+    def _reference(self) -> int:
+        """In event time."""
+        return self._adoption.reference(0)
+
+    @property
+    def _staggered(self) -> bool:
+        return bool(np.ptp(self._cells.cohort))
+
+    def _by(self, key: Hashable, labels: Array, chosen: Array, factor: Array | float = 1.0) -> Estimates:
+        require_support(self._fit, TREATED)
+        return self._fit.once(("cells by", key), lambda: self._aggregator.by(labels, chosen, factor))
+
+    def _average(self, population: Population) -> Estimates:
+        event = self._cells.event
+        return self._by("all", 0 * event, event >= 0).relabelled(pd.Index(self._fit.contrasts, name="contrast"))
+
+    def _by_event(self, first: float = -np.inf, last: float = np.inf) -> Estimates:
+        event = self._cells.event
+        whole = self._by("event", event, np.ones(len(event), bool))
+        kept = np.flatnonzero((whole.index >= first) & (whole.index <= last))
+        return whole.take(kept, whole.index[kept].rename("event"))
+
+    def _by_date(self, name: str, positions: Array, chosen: Array) -> Estimates:
+        found = self._by(name, positions, chosen)
+        return found.relabelled(self._adoption.periods[found.index].rename(name))
+
+    def _by_period(self) -> Estimates:
+        cells = self._cells
+        return self._by_date("period", cells.period, (cells.event >= 0) | (not self._staggered))
 
     @on_cores
-    def placebo(self, level: float = 0.95) -> pd.DataFrame:
-        """Effects in the periods before adoption, against the last of them. Under parallel trends they are zero."""
-        return self._by_period(range(self._start - 1), level)
+    def event_study(self, window: Window = None, joint: bool = True, level: float = 0.95) -> pd.DataFrame:
+        """The effect by periods since adoption, which is 0. The reference period is a row of zeros.
+
+        Args:
+            window: The first and last event time to show, or a number of periods on each side.
+            joint: Whether the intervals hold all together. The p-values are pointwise either way.
+            level: The intervals' level.
+        """
+        first, last = _window(window)
+        study = self._by_event(first, last)
+        if not len(study.index):
+            times = self._by_event().index
+            raise OrthostatError(f"window={window!r} has no event time. They run from {times[0]} to {times[-1]}.")
+        table = study.tidy(level, joint)
+        if not first <= self._reference <= last:
+            return table
+        # It is zero by construction, and no test of anything.
+        reference = pd.DataFrame(0.0, pd.Index([self._reference], name="event"), table.columns)
+        return pd.concat([table, reference.assign(p_value=np.nan, df=np.nan)]).sort_index()
 
     @on_cores
-    def by_period(self, level: float = 0.95) -> pd.DataFrame:
-        """The placebo effects, and then the effect in each period from adoption on."""
-        return pd.concat([self.placebo(level), self._by_period(range(self._start, len(self._periods)), level)])
+    def by_cohort(self, level: float = 0.95, joint: bool = False) -> pd.DataFrame:
+        """The effect on each cohort, by its date of adoption, averaged over the periods from then on."""
+        return self._by_date("cohort", self._cells.cohort, self._cells.event >= 0).tidy(level, joint)
 
-    def _parallel_trends(self) -> Check:
-        name = "parallel_trends"
-        p_value = simes(self.placebo()["p_value"])
-        if np.isnan(p_value):
-            return Check(name, p_value, "unknown", "There is no earlier period in which to compare trends.")
-        if p_value >= 0.05:
-            message = f"The placebo effects before adoption are consistent with zero ({p_phrase(p_value)})."
-            return Check(name, p_value, "ok", message)
-        message = (
-            f"The groups were already drifting apart before adoption ({p_phrase(p_value)}). "
-            "Add covariates that explain it, or choose closer controls."
-        )
-        return Check(name, p_value, "fail" if p_value < 0.001 else "warn", message)
+    @on_cores
+    def by_period(self, level: float = 0.95, joint: bool = False) -> pd.DataFrame:
+        """The effect in each period on those who have adopted. With one adoption date, the placebos come first."""
+        return self._by_period().tidy(level, joint)
+
+    @on_cores
+    def cells(self, level: float = 0.95, joint: bool = False) -> pd.DataFrame:
+        """The effect on each cohort in each period but its reference. Those before adoption are placebos."""
+        cells = self._cells
+        periods = self._adoption.periods
+        index = pd.MultiIndex.from_arrays([periods[cells.cohort], periods[cells.period]], names=["cohort", "period"])
+        each = self._by("cell", np.arange(len(index)), np.ones(len(index), bool))
+        return each.relabelled(index).tidy(level, joint)
+
+    @on_cores
+    def placebo(self, level: float = 0.95, joint: bool = False) -> pd.DataFrame:
+        """Effects before the reference period, which are zero under parallel trends.
+
+        They are by event time, or by period if there is one adoption date.
+        """
+        placebos = self._by_event(last=self._reference)
+        if not self._staggered:
+            periods = self._adoption.periods[self._cells.cohort[0] + placebos.index]
+            placebos = placebos.relabelled(periods.rename("period"))
+        return placebos.tidy(level, joint)
+
+    @on_cores
+    def aggregates(self, level: float = 0.95) -> pd.DataFrame:
+        """Four averages of the effects from adoption on, by what counts alike. The first is `ate()`."""
+        cells = self._cells
+        after = cells.event >= 0
+        periods_followed = np.bincount(cells.cohort, after)[cells.cohort]
+        by_period = self._by("period after", cells.period, after)
+        averages = {
+            "unit-periods": self._average(TREATED),
+            "units": self._by("unit", 0 * cells.event, after, 1 / periods_followed),
+            "event times": self._by_event(first=0).mean(),
+            "periods": by_period.mean(),
+        }
+        table = pd.concat([average.tidy(level) for average in averages.values()])
+        return table.set_axis(pd.Index(list(averages), name="over"))
+
+    @on_cores
+    def pretrends(self) -> pd.DataFrame:
+        """Tests that all placebo effects are zero. The first row is the verdict, from the other two.
+
+        `largest` looks for any one placebo that stands out, and `drift` for a steady gap in trends, per period.
+        """
+        placebos = self._by_event(last=self._reference)
+        if not len(placebos.index):
+            raise OrthostatError("There is no period before the reference period, so there are no trends to compare.")
+        return checks.pretrend_tests(placebos, self._reference)
+
+    @on_cores
+    def trend_bounds(
+        self, relative: Bounds = None, smoothness: Bounds = None, event: int | Sequence[int] = 0, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Rambachan and Roth's intervals for an event time's effect, where trends may not be parallel.
+
+        `breakdown` is the least bound at which the interval includes zero.
+
+        Args:
+            relative: After adoption, the gap in trends may be this multiple of the largest seen in one period before.
+            smoothness: The gap in trends may change by this much from one period to the next.
+            event: An event time, or several to average.
+            level: The intervals' level.
+        """
+        from orthostat.designs.did.bounds import trend_bounds
+
+        return trend_bounds(self._by_event(), self._reference, relative, smoothness, event, level)
+
+    @property
+    def _testable(self) -> bool:
+        return bool((self._cells.event < self._reference).any()) and not lack_of_support(self._fit, TREATED)
 
     def _design_checks(self) -> list[Check]:
-        return [*super()._design_checks(), self._parallel_trends()]
+        p_value = self.pretrends()["p_value"].iloc[0] if self._testable else np.nan
+        followed = self._adoption.followed
+        dataset = self._fit.dataset
+        independent_rows = not dataset.unit and not dataset.encoder.clusters.levels
+        adopters = checks.adopters(followed.sum(), (~followed).sum(), independent_rows)
+        own = [checks.parallel_trends(p_value), adopters]
+        if self._fit.loss.assignment:
+            return [*super()._design_checks(), *own]
+        return [checks.UNMEASURED_OVERLAP, balance_check(self._fit), *own] if self._aggregator.sample.x.width else own
 
     def _raw_comparison(self) -> dict[str, Estimates]:
-        return {"raw difference in changes": least_squares(self._fit, adjusted=False)}
+        index = pd.Index(self._fit.contrasts, name="contrast")
+        return {"two-way fixed effects": two_way_regression(self._aggregator.layout, self._aggregator.sample, index)}
+
+    def _comparisons(self) -> dict[str, Estimates]:
+        return self._raw_comparison()
+
+    def _event_plot(self, window: Window = None) -> Drawings:
+        from orthostat.designs.did.figure import event_study
+
+        pointwise = self.event_study(window, joint=False)
+        joint = self.event_study(window)
+        return [partial(event_study, pointwise=pointwise, joint=joint, reference=self._reference, y=self._axis)]
 
     def _plots(self, labels: dict[str, str]) -> dict[str, Plot]:
-        return super()._plots(labels) | {"periods": lambda: [panel("dots", self.by_period(), "Period", self._axis)]}
+        own: dict[str, Plot] = {
+            "event_study": self._event_plot,
+            "cohorts": lambda: [panel("dots", self.by_cohort(), "Date of adoption", self._axis)],
+            "periods": lambda: [panel("dots", self.by_period(), "Period", self._axis)],
+        }
+        return own | super()._plots(labels)
 
     def _story(self, writer: Writer) -> Story:
-        story = super()._story(writer)
-        note = "Against the last period before adoption. Earlier periods are placebos."
-        story.add("estimates", [writer.table("Effects by period", self.by_period(), note)])
-        story.add("estimates", writer.figures({"periods": "Effects by period, with pointwise 95% intervals."}))
-        return story
+        told = super()._story(writer)
+        story.describe(told, writer, self._aggregator, self._control)
+        if not lack_of_support(self._fit, TREATED):
+            story.add_dynamics(told, writer, self, self._staggered, self._testable)
+        return told
 
     def _prediction_table(self, data: Frame) -> pd.DataFrame:
-        return self.predict().reset_index()
+        return self.predict().reset_index() if self._fit.dataset.unit else super()._prediction_table(data)
 
-
-def estimate(call: DidCall) -> DidResult:
-    roles, frame = read_roles(call, reserved=[call.unit, call.time])
-    changes = Quantity("changes")
-    dataset, periods, start = build_panel(roles, frame, call.unit, call.time, changes)
-    return DidResult(finished(cross_fit(call, dataset, Differences(dataset))), str(call), periods, start, changes)
+    def __maketables_stat__(self, key: str) -> Any:
+        return len(self._aggregator.layout.observations) if key == "N" else super().__maketables_stat__(key)
