@@ -1,10 +1,13 @@
-"""Difference-in-differences: homicide in the states whose castle-doctrine laws first covered all of 2007."""
+"""Staggered adoption: did castle-doctrine laws raise homicide? Cheng and Hoekstra (2013), with all five cohorts."""
 
 import causaldata
 
 import orthostat
 
 states = causaldata.castle.load_pandas().data
-adoption = states.year.where(states.post > 0).groupby(states.sid).transform("min")
-panel = states[adoption.isna() | (adoption == 2007)].assign(law=lambda rows: 1 * (rows.post > 0))
-print(orthostat.did("l_homicide ~ law", panel, unit="sid", time="year").summary())
+fit = orthostat.did("l_homicide ~ post", states, unit="sid", time="year", weights="popwt")
+print(fit.summary())
+print(fit.trend_bounds(relative=[0, 0.5, 1]))
+
+# The paper's own regression gives about 8%. The report shows it beside the estimate, with the event study.
+fit.report("castle.html", labels={"l_homicide": "Log homicides per 100,000", "post": "Castle-doctrine law"})
