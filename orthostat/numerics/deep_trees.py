@@ -17,11 +17,11 @@ MOST_TREES = 400
 PARTS = 4
 # Trees in a row that may fail to help, beside a third of those that have.
 PATIENCE = 3
-# z statistics of the held-out gain. Below the first a trial is given up early, and above the second its trees are used.
-HOPEFUL_Z = 0.7
+# z statistics of the held-out gain. A trial is given up below the first for each tree, and used above the second.
+HOPEFUL_Z = 0.3
 HELPFUL_Z = 2.2
 # A tree sees every `STRIDE`th cut, from a random start, so that together the trees reach all of them.
-STRIDE = 4
+STRIDE = 8
 CELLS = BINS // STRIDE + 1
 # The share of the rows that each tree sees, and the most rows.
 ROW_SHARE = 0.7
@@ -158,7 +158,7 @@ def try_trees(problem: Problem, t: Array, output: int, variables: Sequence[int],
         if test.cluster is not None:
             gain = np.bincount(test.cluster, gain)
         z = float(gain.sum() / (np.sqrt(gain @ gain) + 1e-300))
-        hopeless = len(trees) >= PATIENCE and z < HOPEFUL_Z
+        hopeless = len(trees) >= PATIENCE and z < min(HOPEFUL_Z * len(trees), HELPFUL_Z)
         if hopeless or len(trees) - best_count >= PATIENCE + best_count // 3:
             break
     return Trial(Forest(output, variables, trees[:best_count]), z)

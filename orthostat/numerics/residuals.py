@@ -20,7 +20,9 @@ class Residuals(Record):
     @classmethod
     def of(cls, problem: Problem, t: Array, output: int) -> Self:
         """At the outputs `t`, of shape (n, k)."""
-        return cls(-problem.risk.gradient(t)[:, output], problem.risk.curvature(t)[:, output])
+        curvature = problem.risk.curvature(t)[:, output]
+        # A row may pull with no curvature, as under a Riesz loss. With a trace of it, least squares still sees the row.
+        return cls(-problem.risk.gradient(t)[:, output], curvature + 1e-9 * curvature.mean() + 1e-300)
 
     def restoring(self, part: Array) -> Self:
         """What would be left if this part of the output were taken out of the fit."""
@@ -29,7 +31,7 @@ class Residuals(Record):
     @cached_property
     def working(self) -> Array:
         """The response of the least-squares problem, times the root of each row's weight."""
-        return self.pull / np.sqrt(self.curvature + 1e-300)
+        return self.pull / np.sqrt(self.curvature)
 
     @cached_property
     def noise(self) -> float:

@@ -80,14 +80,15 @@ class _Search:
         self.root = np.sqrt(residuals.curvature)
         self.ridge = FEWEST_ROWS * residuals.curvature.mean()
         self.cells = np.column_stack([x.code(j) * CELLS // BINS + CELLS * i for i, j in enumerate(variables)])
-        weighted = np.array([np.ones(len(x)), *(values / (values.std() + 1e-300) for values in free)]) * self.root
+        weighted = np.array([np.ones(len(x)), *(values / (np.abs(values).max() or 1) for values in free)]) * self.root
         values, vectors = np.linalg.eigh(weighted @ weighted.T)
         live = values > 1e-10 * values[-1]
         self.free = (vectors[:, live] / np.sqrt(values[live])).T @ weighted
         fitted = self.free @ residuals.working
         self.response = residuals.working - fitted @ self.free
         # Rows of little curvature can make the response's own length far more than the noise accounts for.
-        self.total = max(residuals.noise * len(x) - fitted @ fitted, 1e-300)
+        whole = residuals.noise * len(x)
+        self.total = max(whole - fitted @ fitted, 0.01 * whole, 1e-200)
         self.pull = self.response * self.root
         self.noise = self.total / len(x)
         self.boxes: list[Sides] = []
@@ -118,7 +119,7 @@ class _Search:
         pull = pull[rows]
         sums = [np.bincount(cells, np.repeat(w, width), width * CELLS) for w in (pull, self.curvature[rows])]
         gains = _split_gains(sums[0].reshape(width, CELLS), sums[1].reshape(width, CELLS), self.ridge).max(1)
-        for i in np.argsort(-np.round(gains / self.noise, 6), kind="stable")[:count]:
+        for i in np.argsort(-np.round(gains / (gains.max() or 1), 9), kind="stable")[:count]:
             if gains[i] > PROMISING * self.noise:
                 side = Side(self.variables[i], self._cut(self.variables[i], rows, pull), True)
                 yield _narrowed(box, side)

@@ -40,7 +40,8 @@ FEW_ROWS = 4000
 FAINT_MOMENT_Z = 2.5
 FAINT_PATCH_Z = 4
 ROUGH_SHARE = 0.7
-# Interactions are a clue too if the hint follows them, with this z statistic and this correlation.
+# Interactions are a clue too if they explain this z^2, and the hint follows them with this z and this correlation.
+CONFOUNDING_STRENGTH = 15
 CONFOUNDING_Z = 3
 CONFOUNDING_CORRELATION = 0.07
 # How many times waves and products, and then patches, are looked for.
@@ -133,11 +134,10 @@ class Search:
     def _confounding_z(self) -> float:
         """How clearly the hint follows the fit's interactions, beyond lines. More of them would then confound too."""
         hint = self.problem.hint
-        interactions = self._pieces(*INTERACTIONS)
-        if hint is None or self.output or not interactions:
+        if hint is None or self.output or self._strength(*INTERACTIONS) < CONFOUNDING_STRENGTH:
             return 0.0
         lines = np.column_stack([np.ones(len(hint)), *map(self.problem.x.standardized, self.pool)])
-        both = np.column_stack([hint, self._part(interactions)])
+        both = np.column_stack([hint, self._part(self._pieces(*INTERACTIONS))])
         terms = (both - lines @ np.linalg.lstsq(lines, both)[0]).prod(1)
         return abs(terms.sum()) / (np.sqrt(terms @ terms) + 1e-300)
 
