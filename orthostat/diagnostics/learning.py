@@ -63,6 +63,7 @@ class Curve:
     Attributes:
         rows: How many rows the fit's own models were trained on.
         errors: Root mean squares at each of `sizes`, relative to the residual's.
+        disagreement: The part of the error at the largest size by which fits to disjoint rows differ.
         exponent: a in error = c n^-a.
         missed: The share of the held-out residual variance that the best `rival` explains, with `missed_p` its p-value.
         shift: How far the fit's level would move with that rival's correction.
@@ -73,6 +74,7 @@ class Curve:
     rows: float
     sizes: Array = field(default_factory=lambda: np.zeros(0))
     errors: Array = field(default_factory=lambda: np.zeros(0))
+    disagreement: float = np.nan
     exponent: float = np.nan
     exponent_error: float = np.nan
     missed: float = np.nan
@@ -89,6 +91,15 @@ class Curve:
     def misspecified(self) -> bool:
         """What is missed is real, and larger than an error of n^(-1/4) would be."""
         return self.missed_p < 0.005 and self.missed > self.rows**-0.5
+
+    @property
+    def large_error(self) -> bool:
+        """Whether the fit's own error is shown to be above n^(-1/4).
+
+        Smaller fits that agree, and are far from a whole fit that no rival improves, show only that it found more.
+        """
+        threshold = self.rows**-0.25
+        return self.error > threshold and (self.disagreement > threshold or self.missed_p < CREDIBLE)
 
     @property
     def error(self) -> float:
@@ -114,14 +125,15 @@ def _shift(fit: Estimation, nuisance: Nuisance, sample: Sample, correction: Arra
     return float(np.linalg.norm((corrected.gradient(t) - risk.gradient(t)).sum(0) / risk.curvature(t).sum(0)))
 
 
-def _point(test: Sample, fits: list[Array], best: Array, noise: float) -> tuple[float, float]:
-    """The error of fits to disjoint rows, and the variance of its log.
+def _point(test: Sample, fits: list[Array], best: Array, noise: float) -> tuple[float, float, float]:
+    """The error of fits to disjoint rows, the variance of its log, and their disagreement.
 
     It is the larger of two lower bounds: how far they are from each other, and how far from the best fit at hand.
     """
     distances = [np.mean((own - best) ** 2) / noise + 1e-12 for own in fits]
     disagreement = np.mean([np.mean((a - b) ** 2) / 2 for a, b in combinations(fits, 2)]) / noise
-    return np.sqrt(max(np.mean(distances), disagreement)), np.var(np.log(distances) / 2, ddof=1) / len(fits)
+    scatter = np.var(np.log(distances) / 2, ddof=1) / len(fits)
+    return np.sqrt(max(np.mean(distances), disagreement)), scatter, np.sqrt(disagreement)
 
 
 def _measured(fit: Estimation, nuisance: Nuisance, sample: Sample, curve: Curve) -> Curve:
@@ -149,7 +161,7 @@ def _measured(fit: Estimation, nuisance: Nuisance, sample: Sample, curve: Curve)
     jobs = [(cut, part) for cut in cuts for part in range(cut.used)]
     fits = iter(list(each(predict, jobs, light=len(training) < LIGHT_ROWS)))
     points = [_point(test, list(islice(fits, cut.used)), best[aside], noise) for cut in cuts]
-    errors, scatter = np.reshape(points, (-1, 2)).T
+    errors, scatter, disagreements = np.reshape(points, (-1, 3)).T
     sizes = np.array([len(training) / cut.parts for cut in cuts])
     curve = replace(curve, sizes=sizes[::-1], errors=errors[::-1])
     if len(cuts) < 2:
@@ -157,7 +169,7 @@ def _measured(fit: Estimation, nuisance: Nuisance, sample: Sample, curve: Curve)
     centred = np.log(sizes) - np.log(sizes).mean()
     exponent = -centred @ np.log(errors) / (centred @ centred)
     exponent_error = np.sqrt(max(scatter.mean(), LEAST_SCATTER**2) / (centred @ centred))
-    return replace(curve, exponent=exponent, exponent_error=exponent_error)
+    return replace(curve, disagreement=disagreements[0], exponent=exponent, exponent_error=exponent_error)
 
 
 def learning_curve(fit: Estimation, nuisance: Nuisance) -> Curve:

@@ -9,6 +9,9 @@ from orthostat.fitting.learners import DEFAULTS
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.sandwich import TINY
 
+# The remainder is reached only if the two nuisances err alike, so it must be this many sampling errors to warn.
+LARGE_REMAINDER = 2
+
 
 def _model(role: str, curves: list[Curve], fit: Estimation) -> Check:
     name = f"{role}_model"
@@ -54,7 +57,7 @@ def _rate(curves: list[Curve]) -> Check:
     )
     if not improvable or worst.exponent - 0.5 * worst.exponent_error > 0.25:
         return Check(name, worst.exponent, "ok", f"{found} This is evidence, not proof.")
-    if high < 0.25 and worst.error > worst.rows**-0.25:
+    if high < 0.25 and worst.large_error:
         remedy = "More rows will help only slowly: try another learner, or fewer covariates."
         return Check(name, worst.exponent, "warn", f"{found} {remedy}")
     return Check(name, worst.exponent, "unknown", f"{found} These data cannot tell.")
@@ -78,7 +81,8 @@ def _limit(rates: Rates, quick: list[Check]) -> Check:
 
     added = f", and the nuisance models could add up to about {_rounded(rates.remainder)}" if rates.curves else ""
     sizes = f"Sampling noise gives an error of about {_rounded(rates.rmse)}{added}."
-    if ratio > 1:
+    seen = max((curve.shift for curve in rates.curves), default=0)
+    if ratio > LARGE_REMAINDER or seen > rates.rmse:
         message = f"The estimate may be limited by the nuisance models. {sizes} Improve the learners first."
         return Check(name, ratio, "warn", message)
     if any(check.check == "overlap" and check.status == "warn" for check in quick):

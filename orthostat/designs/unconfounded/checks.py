@@ -19,7 +19,7 @@ STABILITY_ROWS = 5000
 # The folds' models are compared among so many, which bounds the cost.
 STABILITY_FOLDS = 4
 # In standard errors of the average: a possible bias, and a gap from least squares, that call for a warning.
-LARGE_BIAS = 2.0
+LARGE_BIAS = 2.5
 LARGE_GAP = 1.5
 # The z statistic at which an unexplained gap is beyond chance.
 CLEAR_GAP = 3
@@ -59,7 +59,7 @@ def stability_check(fit: Estimation, loss: DoublyRobust) -> list[Check]:
     ratio = float(ratios.max())
     message = (
         "If what the outcome model gets wrong confounds as strongly as what it gets right, the average is off by about "
-        f"{ratio:.1f} standard errors. Under {LARGE_BIAS:.0f} is good."
+        f"{ratio:.1f} standard errors. Under {LARGE_BIAS} is good."
     )
     if not ratio > LARGE_BIAS:
         return [Check("stability", ratio, "ok", message)]
