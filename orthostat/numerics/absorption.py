@@ -75,16 +75,16 @@ class Absorber:
         self.others = _columns([pair for factor in factors for pair in factor]) if factors else None
         self._several_others = len(factors) > 1
 
-    def within(self, values: Array) -> Array:
+    def within(self, values: Array, rough: bool = False) -> Array:
         """What the effects leave of `values`, which has n entries, or a row of n for each variable.
 
-        A variable that they explain comes back as exactly zero.
+        A variable that they explain comes back as exactly zero. A `rough` answer stops any iterations early.
         """
         left = np.zeros(values.shape)
         for own, row in zip(np.atleast_2d(left), np.atleast_2d(values)):
             scaled = row * self.root
             size = np.linalg.norm(scaled)
-            if size and np.linalg.norm(residual := self._residual(scaled)) > ROUNDING * size:
+            if size and np.linalg.norm(residual := self._residual(scaled, rough)) > ROUNDING * size:
                 np.divide(residual, self.root, out=own)
         return left
 
@@ -93,11 +93,11 @@ class Absorber:
         scaled = (values * self.root).T
         return (scaled - self.widest @ (self.widest.T @ scaled)).T / self.root
 
-    def _residual(self, scaled: Array) -> Array:
+    def _residual(self, scaled: Array, rough: bool) -> Array:
         scaled -= self.widest @ (self.widest.T @ scaled)
         if self.others is None:
             return scaled
-        effects = self._solve(self.others.T @ scaled, TOLERANCE * np.linalg.norm(scaled))
+        effects = self._solve(self.others.T @ scaled, TOLERANCE * np.linalg.norm(scaled), rough)
         scaled -= self.others @ effects
         scaled += self.widest @ (self._cross @ effects)
         return scaled
@@ -136,15 +136,16 @@ class Absorber:
     def _product(self, effects: Array) -> Array:
         return self._gram @ effects - self._cross.T @ (self._cross @ effects)
 
-    def _solve(self, target: Array, tolerance: float) -> Array:
+    def _solve(self, target: Array, tolerance: float, rough: bool) -> Array:
         size = len(target)
         if size <= DIRECT:
             return self._inverse @ target
         stopping = {"rtol": 0, "atol": tolerance + 1e-300, "M": self._preconditioner}
         product = LinearOperator((size, size), self._product, dtype=float)
         effects, unfinished = cg(product, target, maxiter=QUICK_STEPS, **stopping)
-        if unfinished:
-            effects, unfinished = cg(self._equations, target, effects, **stopping)
+        if rough or not unfinished:
+            return effects
+        effects, unfinished = cg(self._equations, target, effects, **stopping)
         if unfinished:
             raise OrthostatError(
                 "The fixed effects could not be separated: too few rows link their levels. Absorb fewer factors."

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import signal
 
 import orthostat
 from tests.simulators.case import Case, least_squares, skewed_noise, units
@@ -24,6 +25,75 @@ def states(count, size, seed=0):
     quality, x = rng.normal(size=count)[state], rng.normal(size=count * size)
     t = 1 * (quality + rng.normal(size=len(x)) > 0)
     return pd.DataFrame({"y": t + 2 * quality + rng.normal(size=len(x)), "t": t, "x": x, "state": state})
+
+
+def workers(count=200, years=6):
+    """An unbalanced, weighted panel in which some workers change firms. z is an instrument for the dose t."""
+    rng = np.random.default_rng(0)
+    worker, year = np.divmod(np.arange(count * years), years)
+    n = len(worker)
+    spell = np.cumsum((year == 0) | (rng.random(n) < 0.3))
+    firm = rng.integers(20, size=spell.max() + 1)[spell]
+    quality = rng.normal(size=count)[worker] + firm / 10
+    x = quality + rng.gamma(2, size=n)
+    z = rng.normal(size=n)
+    t = quality + z + 0.5 * x + rng.normal(size=n)
+    columns = {
+        "y": t + x + 2 * quality + year**2 + skewed_noise(rng, 1 + year),
+        "t": t,
+        "x": x,
+        "z": z,
+        "g": rng.choice(["a", "b", "c"], n, p=[0.6, 0.3, 0.1]),
+        "worker": worker,
+        "firm": firm,
+        "region": worker % 4,
+        "year": 2000 + year,
+        "weight": rng.lognormal(size=n),
+    }
+    return pd.DataFrame(columns)[(year < 2) | (rng.random(n) < 0.6)]
+
+
+def regions(shares=(0.15, 0.7), count=1000, years=6):
+    """One adoption date. Each region treats its own share of units, and its effect is twice its number."""
+    rng = np.random.default_rng(0)
+    i, year = np.divmod(np.arange(count * years), years)
+    region = i % len(shares)
+    t = (rng.random(count)[i] < np.array(shares)[region]) * (year >= years // 2) * 1
+    x = rng.normal(size=len(i))
+    y = 2 * region * t + x + rng.normal(size=count)[i] + 0.3 * year + rng.normal(size=len(i))
+    return pd.DataFrame({"y": y, "t": t, "x": x, "region": region, "i": i, "year": year})
+
+
+def corner(count=1500):
+    """Two periods, an effect of 1, and a confounder of both the dose and its instrument that no line can fit."""
+    rng = np.random.default_rng(0)
+    i = np.arange(2 * count) // 2
+    quality = rng.normal(size=count)[i]
+    a, b = rng.normal(size=(2, len(i)))
+    confounder = 2 * ((a > 0.5) & (b > 0))
+    z = confounder + rng.normal(size=len(i))
+    t = z + quality + 0.5 * rng.normal(size=len(i))
+    y = t + confounder + 2 * quality + rng.normal(size=len(i))
+    return pd.DataFrame({"y": y, "t": t, "z": z, "a": a, "b": b, "i": i})
+
+
+def staggered(dates=(3, 7, 11, 15), growth=0.2, count=40, years=20):
+    """States take the dates in turn. The effect starts at 1, and grows each year."""
+    rng = np.random.default_rng(0)
+    state, year = np.divmod(np.arange(count * years), years)
+    since = year - np.resize(dates, count)[state]
+    t = (since >= 0) * 1
+    y = t * (1 + growth * since) + rng.normal(size=count)[state] + rng.normal(size=len(t))
+    return pd.DataFrame({"y": y, "t": t, "state": state, "year": year})
+
+
+def placebo(rng, count, months, in_order=False):
+    """A law with no effect in half of the states, which `in_order` are the last. Errors are AR(1), at 0.8."""
+    state, month = np.divmod(np.arange(count * months), months)
+    rank = np.arange(count) if in_order else rng.permutation(count)
+    t = (rank >= count / 2)[state] * (month >= months // 2) * 1
+    y = signal.lfilter([1], [1, -0.8], rng.normal(size=(count, months))).ravel()
+    return pd.DataFrame({"y": y, "t": t, "state": state, "month": month})
 
 
 def unbalanced_panel(rng, count=320, years=4):

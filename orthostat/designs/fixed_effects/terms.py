@@ -71,7 +71,10 @@ def select(whole: Sample, response: Term, given: Sequence[Term], candidates: Seq
     if not candidates:
         return []
     sample = whole.some(SELECTION_ROWS)
-    beside = LeastSquares(sample.within(evaluate(given, sample)), sample.weight)
-    left = beside.residual(sample.within(evaluate([*candidates, response], sample)))
+    assert sample.absorbed is not None
+    # A subsample links the levels poorly, which makes the last digits slow, and a choice does not need them.
+    within = partial(sample.absorbed.absorber.within, rough=True)
+    beside = LeastSquares(within(evaluate(given, sample)), sample.weight)
+    left = beside.residual(within(evaluate([*candidates, response], sample)))
     spare = freedom(sample) - beside.rank
     return forward_selection(left[:-1], left[-1], sample.weight, spare, spare // FREEDOM_PER_TERM)

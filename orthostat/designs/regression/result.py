@@ -3,6 +3,7 @@
 from dataclasses import replace
 from numbers import Integral
 
+import numpy as np
 import pandas as pd
 
 from orthostat.core.rows import Rows
@@ -93,7 +94,8 @@ class WithinRegressionResult(RegressionResult):
         """The coefficients. There is no intercept, nor a row for a term that the fixed effects absorb."""
         loss = self._fit.loss
         assert isinstance(loss, WithinRegression)
-        return from_regression(loss.whole, loss.coefficients, loss.names).tidy(level)[loss.fit.kept]
+        kept = np.flatnonzero(loss.fit.kept)
+        return from_regression(loss.whole, loss.coefficients, loss.names).take(kept, loss.names[kept]).tidy(level)
 
     def rates(self) -> RegressionRates:
         """The rate diagnostics."""

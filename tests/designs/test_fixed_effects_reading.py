@@ -1,0 +1,116 @@
+"""How `absorb` is read: its terms, singletons, and the clusters that it implies."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import orthostat
+from orthostat import OrthostatError, OrthostatWarning
+from tests.helpers import quick
+from tests.simulators.fixed_effects import placebo, workers
+
+
+def errors(data, absorb, formula="y ~ t", **keywords):
+    return orthostat.cate(formula, data, absorb=absorb, **keywords).summary().facts["Standard errors"]
+
+
+@pytest.mark.parametrize("shape", [(50, 60), (16, 12), (8, 100), (200, 2), (200, 4)])
+@pytest.mark.parametrize("in_order", [False, True])
+@pytest.mark.parametrize("names", [("state", "month"), ("a", "b"), ("b", "a")])
+def test_errors_are_clustered_by_the_unit_whatever_the_names_and_counts(shape, in_order, names):
+    unit, time = names
+    data = placebo(np.random.default_rng(0), *shape, in_order).rename(columns={"state": unit, "month": time})
+    for absorb in ([unit, time], [time, unit]):
+        assert errors(data.sample(frac=1, random_state=0), absorb) == f"clustered by {unit} ({shape[0]})"
+
+
+def test_a_placebo_law_in_sixteen_states_is_rejected_one_time_in_twenty():
+    draws = (placebo(np.random.default_rng(seed), 16, 12) for seed in range(100))
+    p_values = np.array(
+        [orthostat.cate("y ~ t", data, absorb="month + state").ate()["p_value"].iloc[0] for data in draws]
+    )
+    # 98% of binomial counts are in this range.
+    assert 1 <= (p_values < 0.05).sum() <= 10
+
+
+def test_errors_are_clustered_where_treatment_is_assigned():
+    data = workers()
+    by_firm = data.assign(t=np.sin(data.firm * (1 + data.year)))
+    assert "by worker" in errors(data, "firm + worker + year")
+    assert "by firm" in errors(by_firm, "worker + firm + year")
+    assert "by worker" in errors(data, "region^year + worker")
+    assert "by firm^parity" in errors(data.assign(parity=data.worker % 2), "firm^parity + year")
+
+
+def test_the_default_clusters_can_be_replaced_or_turned_off():
+    data = workers()
+    assert "by firm" in errors(data, "worker + year", cluster="firm")
+    assert errors(data, "worker + year", cluster=[]) == "heteroskedasticity-robust"
+    assert errors(data, "year") == "heteroskedasticity-robust"
+
+
+def test_singletons_are_dropped_and_counted():
+    data = workers()
+    # The second new worker is left alone only once the firm that has one row is dropped.
+    extra = data[:3].assign(worker=[1000, 1001, 1001], firm=[0, 0, 1000], y=99.0)
+    with pytest.warns(OrthostatWarning, match="Dropped 3 singletons"):
+        fit = orthostat.cate("y ~ t", pd.concat([extra, data]), absorb="worker + firm")
+    expected = orthostat.cate("y ~ t", data, absorb="worker + firm")
+    pd.testing.assert_frame_equal(fit.ate(), expected.ate())
+    assert fit.nobs == len(data)
+    assert fit.summary().facts["Dropped"].startswith("3 singletons")
+    assert fit.summary().facts["Standard errors"] == expected.summary().facts["Standard errors"]
+
+
+def test_two_rows_are_singletons_where_each_level_has_a_trend():
+    data = workers()
+    pairs = (data.groupby("worker").y.transform("size") == 2).sum()
+    with pytest.warns(OrthostatWarning, match=f"Dropped {pairs} singletons"):
+        orthostat.cate("y ~ t", data, absorb="worker[year]")
+    with pytest.raises(OrthostatError, match="leaves nothing to compare"):
+        orthostat.cate("y ~ t", data, absorb="worker^year")
+
+
+def test_any_name_can_be_absorbed():
+    data = workers()
+    expected = orthostat.cate("y ~ t", data, absorb="worker + region^year").ate()
+    renamed = data.rename(columns={"worker": "a + b[0]", "region": "north, south"})
+    for absorb in (["a + b[0]", "`north, south` ^ year"], "`a + b[0]` + year^`north, south`"):
+        pd.testing.assert_frame_equal(orthostat.cate("y ~ t", renamed, absorb=absorb).ate(), expected)
+
+
+@pytest.mark.parametrize(
+    ("absorb", "message"),
+    [
+        ("worker + yaer", "Did you mean 'year'"),
+        ("worker[year", "cannot read"),
+        ("worker + ", "cannot read"),
+        ("worker[g]", "'g' must be numeric"),
+        ("worker[t]", "one role"),
+        (3, "must name a column"),
+    ],
+)
+def test_bad_terms_are_refused(absorb, message):
+    with pytest.raises(OrthostatError, match=message):
+        orthostat.cate("y ~ t", workers(), absorb=absorb)
+
+
+def test_a_huge_identifier_stays_exact_as_a_factor():
+    data = workers()
+    huge = quick("y ~ t | 1 | C(region)", data.assign(region=data.region + 2**60))
+    pd.testing.assert_frame_equal(huge.ate(), quick("y ~ t | 1 | C(region)", data).ate())
+
+
+def test_a_panels_identifier_is_no_modifier():
+    data = workers().assign(name=lambda d: "w" + d.worker.astype(str), serial=lambda d: d.worker)
+    for unit in ("worker", "name", "serial"):
+        with pytest.raises(OrthostatError, match=rf'absorb="{unit} \+ year"'):
+            quick(f"y ~ t | {unit} + year", data)
+    assert quick("y ~ t | I(worker) + year", data).nobs == len(data)
+
+
+def test_a_quantity_that_tells_units_apart_is_still_a_modifier():
+    data = workers().assign(size=lambda d: d.worker**2 + 7)
+    cells = data[data.worker < 60].assign(age=lambda d: 20 + d.worker)
+    assert quick("y ~ t | size + year", data).nobs == len(data)
+    assert quick("y ~ t | age + year", cells).nobs == len(cells)
