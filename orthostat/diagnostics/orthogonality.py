@@ -41,9 +41,6 @@ def _direction(sample: Sample, nuisance: Nuisance) -> Array:
     direction = np.ones(nuisance(sample).shape)
     if nuisance.arm or nuisance.classes:
         direction[:, 0] = 0
-    if sample.absorbed and sample.x.width:
-        # Fixed effects would take out a constant shift.
-        direction *= np.tanh(sample.x.standardized(0))[:, None]
     return direction
 
 

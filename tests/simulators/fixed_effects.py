@@ -121,6 +121,6 @@ TWO_WAY = Case(
     options={"absorb": "id + year"},
     truth=1,
     dimension={"y": 1, "t": -1},
-    empty_plots=("overlap", "balance"),
+    empty_plots=("overlap", "balance", "orthogonality"),
     textbook=dummy_variables,
 )

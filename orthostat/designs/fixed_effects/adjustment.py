@@ -25,12 +25,17 @@ from orthostat.fitting.nuisance import Nuisance
 from orthostat.inference.sandwich import TINY, errors_of_sums
 from orthostat.numerics.least_squares import LeastSquares
 
-MOST_ROUNDS = 3
+FURTHER_ROUNDS = 2
 # In standard errors, how far held-out rows must favour a learner's fit for it to be used, and for another round.
 USEFUL = 2.0
 UNFINISHED = 5.0
 # The most that c can be. With two periods it is 2, and beyond that a round could overshoot.
-LONGEST_STEP = 2.0
+MOST_STRETCH = 2.0
+
+
+def stretch(sample: Sample) -> float:
+    """c"""
+    return min(len(sample) / terms.freedom(sample), MOST_STRETCH)
 
 
 def fits_every_line(sample: Sample) -> bool:
@@ -39,10 +44,10 @@ def fits_every_line(sample: Sample) -> bool:
 
 
 class Adjustment:
-    """Makes `nuisance` f for each of some `variables`, as guess + step (learner's fit - guess).
+    """Makes `nuisance` f, for each of some `variables`.
 
-    The first guess is the fixed-effects regression on lines and on the bends that matter. The step is the one that
-    is best on held-out rows, and is zero unless they clearly favour the learner: the folds then change nothing.
+    The first guess is the fixed-effects regression on lines and on the bends that matter. It stands unless held-out
+    rows clearly favour the learner, so that on simple data the folds change nothing.
 
     Args:
         treatments: Where the variable is an outcome, the treatments whose effects are first taken out of it.
@@ -58,10 +63,6 @@ class Adjustment:
     def correction(self, sample: Sample) -> Array:
         """What the learner adds to the guess, n by variables."""
         return self.nuisance(sample) - self.guess(sample)
-
-    def controls(self, sample: Sample) -> Array:
-        """Twice as many rows as variables, so that a regression can weigh the guess and the correction apart."""
-        return np.vstack([self.guess(sample).T, self.correction(sample).T])
 
     def _regression(self, sample: Sample, variable: Term, curved: bool) -> tuple[Array, Array]:
         """The first guess, and the residual."""
@@ -81,10 +82,9 @@ class Adjustment:
         return coef[: len(covariates)] @ covariates, within - coef @ design
 
     def _posed(self, sample: Sample, guess: Array, residual: Array) -> Sample:
-        stretch = min(len(sample) / terms.freedom(sample), LONGEST_STEP)
         others = {key: values for key, values in sample.quantities.items() if key != self.nuisance.key}
         posed = replace(sample, quantities=others).carrying(self.guess, guess)
-        return posed.carrying(self.response, guess + stretch * residual)
+        return posed.carrying(self.response, guess + stretch(sample) * residual)
 
     def begin(self, sample: Sample, curved: bool) -> tuple[Sample, Array]:
         """The sample, ready for the learner; and what the guess leaves, n by variables."""
@@ -92,33 +92,34 @@ class Adjustment:
         residual = np.column_stack(residuals)
         return self._posed(sample, np.column_stack(guesses), residual), residual
 
-    def _stepped(self, sample: Sample, residual: Array, held_out: Array) -> tuple[Sample, float]:
-        """The sample after the step, and the strongest evidence for one, in standard errors."""
-        direction = sample.within(self.correction(sample).T).T
-        weighted = direction * (sample.weight * held_out)[:, None]
-        agreement = weighted * residual
-        evidence = agreement.sum(0) / (errors_of_sums(sample, agreement) + TINY)
-        best = agreement.sum(0) / ((weighted * direction).sum(0) + TINY)
-        step = np.where(evidence > USEFUL, np.minimum(best, LONGEST_STEP), 0)
+    def _evidence(self, sample: Sample, residual: Array, held_out: Array) -> Array:
+        """For each variable, how well the correction predicts what the guess leaves, in standard errors."""
+        agreement = sample.within(self.correction(sample).T).T * residual * (sample.weight * held_out)[:, None]
+        return agreement.sum(0) / (errors_of_sums(sample, agreement) + TINY)
 
+    def _keeping(self, sample: Sample, useful: Array) -> Sample:
+        """With the guess in place of each fit that is not `useful`."""
         guess = self.guess(sample)
         key = self.nuisance.key
         if key in sample.by_repeat:
-            each_repeat = guess[:, None] + step * (sample.by_repeat[key] - guess[:, None])
+            each_repeat = np.where(useful, sample.by_repeat[key], guess[:, None])
             sample = replace(sample, by_repeat=sample.by_repeat | {key: each_repeat})
-        return sample.carrying(self.nuisance, guess + step * self.correction(sample)), evidence.max()
+        return sample.carrying(self.nuisance, np.where(useful, self.nuisance(sample), guess))
 
     def finish(self, sample: Sample, residual: Array, crossfit: CrossFitter) -> Sample:
-        """Cross-fit the learner, and go on from its fit for as long as that was clearly better than the guess."""
-        # Under sample splitting, a second round would learn from fits to its own rows.
-        rounds = 1 if crossfit.scheme == "split" else MOST_ROUNDS
-        for remaining in reversed(range(rounds)):
-            sample = crossfit(Rows(sample), self.nuisance).held
-            sample, evidence = self._stepped(sample, residual, crossfit.held_out(sample))
-            if evidence < UNFINISHED or not remaining:
+        """Judge the learner's fit, and make it the next guess for as long as it was far better than the last."""
+        held_out = crossfit.held_out(sample)
+        evidence = self._evidence(sample, residual, held_out)
+        useful = evidence > USEFUL
+        sample = self._keeping(sample, useful)
+        # Under sample splitting, a further round would learn from fits to its own rows.
+        for _ in range(0 if crossfit.scheme == "split" else FURTHER_ROUNDS):
+            if evidence.max() < UNFINISHED:
                 break
             residual = residual - sample.within(self.correction(sample).T).T
-            sample = self._posed(sample, self.nuisance(sample), residual)
+            posed = self._posed(sample, self.nuisance(sample), residual)
+            sample = self._keeping(crossfit(Rows(posed), self.nuisance).held, useful)
+            evidence = self._evidence(sample, residual, held_out)
         return sample
 
 
@@ -136,7 +137,13 @@ def learn(adjustments: Sequence[Adjustment], sample: Sample, crossfit: CrossFitt
     return sample
 
 
-def controls(adjustments: Sequence[Adjustment], sample: Sample) -> Array:
-    """The terms to hold fixed beside the fixed effects, terms by n: lines, and all that was learned."""
-    lines = terms.lines(sample.x) if fits_every_line(sample) or not adjustments else []
-    return np.vstack([terms.evaluate(lines, sample), *(adjustment.controls(sample) for adjustment in adjustments)])
+def controls(sample: Sample, adjustments: Sequence[Adjustment]) -> Array:
+    """The terms to hold fixed beside the fixed effects, terms by n: lines, and what was learned of the last variables.
+
+    The other variables' fits are to be subtracted as they are. A coefficient would shrink a noisy fit, and leave that
+    share of the confounding in.
+    """
+    if not adjustments:
+        return terms.evaluate(terms.lines(sample.x), sample)
+    lines = terms.evaluate(terms.lines(sample.x) if fits_every_line(sample) else [], sample)
+    return np.vstack([lines, adjustments[-1].guess(sample).T, adjustments[-1].correction(sample).T])

@@ -57,8 +57,8 @@ class _Fits:
         self.loss = loss
         self.sample = sample
         expected = loss.adjustments[-1].nuisance(sample).T if loss.adjustments else None
-        controls = adjustment.controls(loss.adjustments, sample)
-        self.model = Model(sample, terms.evaluate(loss.treatments, sample), controls, expected)
+        controls = adjustment.controls(sample, loss.adjustments)
+        self.model = Model(sample, loss.outcome(sample), terms.evaluate(loss.treatments, sample), controls, expected)
 
     @cached_property
     def rowwise(self) -> Rowwise:
@@ -68,13 +68,14 @@ class _Fits:
 class FixedEffects(Loss):
     """Least squares for Y = theta(x)' T + g(x, w) + fixed effects + noise.
 
-    Every estimate is a fixed-effects regression on the whole sample. Its controls are the covariates and, where the
-    learners are `flexible`, cross-fitted estimates of g and of e in T = e(x, w) + fixed effects + noise. An error in
-    either then enters only multiplied by the other's.
+    Every estimate is a fixed-effects regression on the whole sample. Its controls are the covariates. Where the
+    learners are `flexible`, a cross-fitted g is taken from Y, and e in T = e(x, w) + fixed effects + noise is one more
+    control. An error in either then enters only multiplied by the other's.
 
     Args:
         flexible: Whether to learn g and e. If not, nothing is cross-fitted.
         linear: Whether the target is unpenalized, so that the first fit can be the target's own.
+        varies: Whether the target can depend on the modifiers.
     """
 
     title = "within residual (R)"
@@ -116,6 +117,10 @@ class FixedEffects(Loss):
     def prepare(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
         return Rows(adjustment.learn(self.adjustments, rows.held, crossfit))
 
+    def outcome(self, sample: Sample) -> Array:
+        """Y - g"""
+        return sample.y - self.adjustments[0].nuisance(sample)[:, 0] if self.adjustments else sample.y
+
     def _fits(self, sample: Sample) -> _Fits:
         fits = self._latest
         if fits is None or fits.sample is not sample:
@@ -124,6 +129,16 @@ class FixedEffects(Loss):
 
     def model(self, sample: Sample) -> Model:
         return self._fits(sample).model
+
+    def variation_left(self, sample: Sample) -> float:
+        """In the arm with the least."""
+        model = self.model(sample)
+        within = model.average.fit.design[model.average.own]
+        return float(np.min(model.surprises**2 @ sample.weight / (within**2 @ sample.weight)))
+
+    def exposure(self, sample: Sample) -> float:
+        model = self.model(sample)
+        return float(np.sqrt(model.average.residual**2 @ sample.weight / np.min(model.surprises**2 @ sample.weight)))
 
     def shapes(self, sample: Sample) -> list[Term]:
         """The first fit's basis: a constant, lines, and the bends that the effect is seen to have."""
@@ -134,14 +149,11 @@ class FixedEffects(Loss):
         given: list[Term] = [_one, *lines] if few else [_one]
         optional = [*([] if few else lines), *terms.bends(sample.modifiers)]
 
-        def outcome(part: Sample) -> Array:
-            return part.y - self.adjustments[0].nuisance(part)[:, 0] if self.adjustments else part.y
-
         def effects(shapes: list[Term]) -> list[Term]:
             return [terms.times(shape, treatment) for shape in shapes for treatment in self.treatments]
 
         covariates = terms.lines(sample.x) if adjustment.fits_every_line(sample) else []
-        chosen = terms.select(sample, outcome, covariates + effects(given), effects(optional))
+        chosen = terms.select(sample, self.outcome, covariates + effects(given), effects(optional))
         return given + [optional[j] for j in sorted({j // len(self.treatments) for j in chosen})]
 
     def risk(self, sample: Sample) -> Risk:

@@ -10,7 +10,7 @@ import pandas as pd
 from formulaic.parser.types import Term
 
 from orthostat.core.rows import Array, Rows
-from orthostat.data.absorb import Absorbed, Effect
+from orthostat.data.absorb import Absorbed, Effect, is_nested
 from orthostat.data.clusters import FEWEST_CLUSTERS, Clusters
 from orthostat.data.columns import holds_numbers
 from orthostat.data.dataset import FEWEST_ROWS, Dataset, account_for, assemble
@@ -105,7 +105,7 @@ def _count_singletons(roles: Roles, alone: Array) -> str:
             f"The fixed effects of {absorbed} fit {alone.sum():,} of the {len(alone):,} rows exactly, which leaves "
             "nothing to compare. Absorb fewer factors, or coarser ones."
         )
-    description = f"{alone.sum():,} singletons (rows that their own fixed effects fit exactly)"
+    description = f"{alone.sum():,} singleton{'s' * int(alone.sum() > 1)} (fitted exactly by the fixed effects)"
     warn(f"Dropped {description}.")
     return description
 
@@ -140,5 +140,12 @@ def read_panel(asked: Roles, frame: pd.DataFrame, cluster_by_unit: bool) -> tupl
     panel = Panel(asked.effects, factors, sample.t if roles.treatment else stand_in, sample.y)
     if cluster_by_unit and panel.unit is not None and len(panel.unit.levels) >= FEWEST_CLUSTERS:
         sample = _clustered(sample, encoder, panel.unit)
+    if sample.clustering is not None:
         require_treated_units(encoder, sample, panel)
-    return assemble(encoder, Rows(sample), " and ".join(filter(None, dropped))), panel
+    dataset = assemble(encoder, Rows(sample), " and ".join(filter(None, dropped)))
+    if any(is_nested(codes, sample.y) for codes in absorbed.codes.T):
+        raise OrthostatError(
+            f"The outcome {roles.outcome.label!r} does not vary within {listing(map(str, roles.effects))}, "
+            "so the fixed effects leave nothing to explain."
+        )
+    return dataset, panel

@@ -15,20 +15,23 @@ def interacted(treatments: Array, basis: Array) -> Array:
 
 
 class Model:
-    """Y = sum over arms a of theta_a(x) T_a + controls + fixed effects + noise, on one sample.
+    """Y - g = sum over arms a of theta_a(x) T_a + controls + fixed effects + noise, on one sample.
 
     Args:
+        outcome: Y - g, where g is the covariates' part if it was learned.
         treatments: T, arms by n.
         controls: Terms by n.
         expected: e, the covariates' part of T, if it was learned: arms by n.
     """
 
-    def __init__(self, sample: Sample, treatments: Array, controls: Array, expected: Array | None) -> None:
+    def __init__(
+        self, sample: Sample, outcome: Array, treatments: Array, controls: Array, expected: Array | None
+    ) -> None:
         self.sample = sample
         self.treatments = treatments
         self.expected = expected
         self.controls = sample.within(controls)
-        self.outcome = sample.within(sample.y)
+        self.outcome = sample.within(outcome)
 
     @cached_property
     def average(self) -> "Regression":
@@ -52,7 +55,7 @@ class Regression:
     """The model with theta_a = coef_a' basis, for a basis that is functions by n.
 
     The effect multiplies T itself, and the fixed effects are then taken out of the product. The basis is a control
-    too. So is basis times e, which makes the coefficients insensitive to errors in the outcome's controls.
+    too. So is basis times e, which makes the coefficients insensitive to errors in g.
 
     Attributes:
         own: Where the effects' terms are in the fit.

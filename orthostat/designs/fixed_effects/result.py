@@ -10,12 +10,14 @@ from orthostat.core.rows import Array
 from orthostat.data.dataset import Dataset
 from orthostat.designs.fixed_effects import terms
 from orthostat.designs.fixed_effects.adjustment import fits_every_line
+from orthostat.designs.fixed_effects.checks import WithinRates, overlap_within, unclustered_checks
 from orthostat.designs.fixed_effects.loss import FixedEffects, require_variation_within
 from orthostat.designs.fixed_effects.panel import Panel
 from orthostat.designs.fixed_effects.regression import Model
 from orthostat.designs.fixed_effects.weights import negative_weights_check, refuse_staggered
 from orthostat.designs.steps import finished
-from orthostat.diagnostics.checks import Check, variation_check
+from orthostat.diagnostics.checks import Check
+from orthostat.diagnostics.rates import Rates
 from orthostat.errors import OrthostatError, quietly, warn
 from orthostat.fitting.learners import choose_learners
 from orthostat.fitting.pipeline import Estimation, run
@@ -59,20 +61,13 @@ def _run(dataset: Dataset, target: Target, settings: Settings, flexible: bool) -
     # A group whose treatment never varies gets no prediction, and does not stop the others'.
     fit = run(dataset, loss, target.lenient() if fits_every_line(dataset.rows.held) else target, settings)
     model = loss.model(fit.rows.held)
-    if np.isnan(model.average.coefficients.values).any() or _variation_left(model) < NEGLIGIBLE**2:
+    if np.isnan(model.average.coefficients.values).any():
         require_variation_within(dataset, model.sample.within(model.treatments))
         raise OrthostatError(
             "The covariates and the fixed effects determine the treatment, so its effect cannot be told from theirs. "
             "Remove those that do."
         )
     return fit
-
-
-def _variation_left(model: Model) -> float:
-    """The share of the treatment's variation within levels that the controls leave, in the arm with the least."""
-    within = model.average.fit.design[model.average.own]
-    weight = model.sample.weight
-    return float(np.min(model.surprises**2 @ weight / (within**2 @ weight)))
 
 
 class FixedEffectsResult(SensitiveResult):
@@ -133,8 +128,12 @@ class FixedEffectsResult(SensitiveResult):
             table.loc[undetermined.T.ravel()] = np.nan
         return table
 
+    def rates(self) -> Rates:
+        """The rate diagnostics."""
+        return WithinRates(self._fit)
+
     def _design_checks(self) -> list[Check]:
-        checks = [variation_check(_variation_left(self._model), "variance within levels")]
+        checks = [overlap_within(self._fit), *unclustered_checks(self._fit)]
         return [*checks, negative_weights_check(self._model)] if self._fit.dataset.arms else checks
 
     def _linearity_check(self) -> Check:
@@ -162,9 +161,11 @@ class FixedEffectsResult(SensitiveResult):
 
     def _story(self, writer: Writer) -> Story:
         story = super()._story(writer)
-        learned = " and the cross-fitted models" if self._fit.cross_fitted else ""
-        controlled = f", with the covariates{learned} as controls" if self._fit.rows.held.x.width else ""
-        story.method = f"The average is the variance-weighted one of a fixed-effects regression{controlled}."
+        story.method = "The average is the variance-weighted one of a fixed-effects regression."
+        if self._fit.cross_fitted:
+            story.method += " The models were fitted to variation within the fixed effects, and enter that regression."
+        elif self._fit.rows.held.x.width:
+            story.method += " The covariates enter it linearly."
         if self._fit.dataset.arms:
             story.method += f" Its weights on treated rows were checked for sign ({CHAISEMARTIN.citation})."
             story.sources.append(CHAISEMARTIN)

@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 
 from orthostat.data.dataset import Dataset
+from orthostat.designs.fixed_effects.checks import WithinRates, overlap_within, unclustered_checks
 from orthostat.designs.fixed_effects.result import needs_learners
 from orthostat.designs.instrument.losses import Compliers, Instrumented, PartiallyLinear
 from orthostat.designs.instrument.reading import Instruments
 from orthostat.designs.instrument.strength import FirstStage
 from orthostat.designs.instrument.within import InstrumentedWithin
 from orthostat.designs.steps import cross_fit, finished
-from orthostat.diagnostics.checks import Check, variation_check
+from orthostat.diagnostics.checks import Check
+from orthostat.diagnostics.rates import Rates
 from orthostat.errors import warn
 from orthostat.fitting.population import Population
 from orthostat.inference.estimates import Estimates
@@ -54,6 +56,10 @@ class InstrumentResult(EffectResult):
         ends = np.ravel(self._stage.anderson_rubin(level) or np.nan)
         return table.assign(p_value=self._stage.p_value(0), conf_low=ends.min(), conf_high=ends.max())
 
+    def rates(self) -> Rates:
+        """The rate diagnostics."""
+        return WithinRates(self._fit) if self._fit.rows.held.absorbed else super().rates()
+
     def _caution(self) -> None:
         if reason := self._stage.weakness:
             warn(f"{reason} These intervals assume a strong instrument, and may be too narrow.")
@@ -65,9 +71,8 @@ class InstrumentResult(EffectResult):
             check = Check("instrument", stage.strength, "ok", message)
         else:
             check = Check("instrument", stage.strength, "warn" if stage.identifies else "fail", stage.weakness, LIMIT)
-        loss = self._fit.loss
-        if isinstance(loss, InstrumentedWithin):
-            return [variation_check(loss.variation_left(self._fit.rows.held), "variance within levels"), check]
+        if self._fit.rows.held.absorbed:
+            return [overlap_within(self._fit), *unclustered_checks(self._fit), check]
         return [*super()._design_checks(), check]
 
     def _comparisons(self) -> dict[str, Estimates]:

@@ -44,7 +44,8 @@ def _without_redundant(dataset: Dataset, instruments: Instruments) -> Array:
 class InstrumentedWithin(Instrumented):
     """Two-stage least squares for a constant effect, on what the fixed effects and the controls leave of Y, T and Z.
 
-    The controls are the covariates and, where the learners are `flexible`, the covariates' parts of Y, T and Z.
+    The controls are the covariates. Where the learners are `flexible`, the covariates' parts of Y and T are taken from
+    them, and that of Z is one more control.
     """
 
     estimand = PartiallyLinear.estimand
@@ -72,7 +73,7 @@ class InstrumentedWithin(Instrumented):
 
     def prepare(self, rows: Rows[Sample], crossfit: CrossFitter) -> Rows[Sample]:
         sample = adjustment.learn(self.adjustments, rows.held, crossfit)
-        within = self._within(sample)[2:]
+        within = sample.within(self._variables(sample)[2:])
         left = self._residuals(sample)[2:]
         if ((left**2).sum(1) < NEGLIGIBLE * (within**2).sum(1)).any():
             raise OrthostatError(
@@ -80,38 +81,49 @@ class InstrumentedWithin(Instrumented):
             )
         return Rows(sample)
 
-    def _within(self, sample: Sample) -> Array:
-        return sample.within(np.vstack([sample.y, sample.t, self.instruments(sample).T[self.used]]))
+    def _variables(self, sample: Sample) -> Array:
+        """Y and T, less anything learned of them, and then each instrument: variables by n."""
+        variables = np.vstack([sample.y, sample.t, self.instruments(sample).T[self.used]]).astype(float)
+        for variable, own in zip(variables, self.adjustments[:2]):
+            variable -= own.nuisance(sample)[:, 0]
+        return variables
 
     def _residuals(self, sample: Sample) -> Array:
-        """Of Y, T and then each instrument, variables by n."""
-        controls = LeastSquares(sample.within(adjustment.controls(self.adjustments, sample)), sample.weight)
-        return controls.residual(self._within(sample))
+        controls = LeastSquares(sample.within(adjustment.controls(sample, self.adjustments)), sample.weight)
+        return controls.residual(sample.within(self._variables(sample)))
 
     def variation_left(self, sample: Sample) -> float:
-        """The share of the treatment's variation within levels that the controls leave."""
         left = self._residuals(sample)[1]
         return float(left**2 @ sample.weight / (sample.within(sample.t) ** 2 @ sample.weight))
 
-    def scores(self, sample: Sample, population: Population) -> Scores:
+    def exposure(self, sample: Sample) -> float:
+        outcome, treatment, predicted = self._stages(sample) * np.sqrt(sample.weight)
+        effect = predicted @ outcome / (predicted @ treatment)
+        return float((np.linalg.norm(outcome) + abs(effect) * np.linalg.norm(treatment)) / np.linalg.norm(predicted))
+
+    def _stages(self, sample: Sample) -> Array:
+        """The residuals of Y and of T, and the instruments' prediction of the latter: 3 by n."""
         residuals = self._residuals(sample)
-        outcome, treatment = residuals[:2]
-        predicted = treatment - LeastSquares(residuals[2:], sample.weight).residual(treatment)
+        unpredicted = LeastSquares(residuals[2:], sample.weight).residual(residuals[1])
+        return np.vstack([residuals[:2], residuals[1] - unpredicted])
 
-        def regression(basis: Array) -> Coefficients:
-            # The effect in a group multiplies T, and the group's own instrument is the prediction there.
-            regressors = sample.within(basis * sample.t)
-            held_fixed = np.vstack([adjustment.controls(self.adjustments, sample), basis])
-            beside = LeastSquares(sample.within(held_fixed), sample.weight)
-            exogenous = LeastSquares(beside.residual(sample.within(basis * predicted)), sample.weight)
-            second = LeastSquares(exogenous.coef(regressors) @ exogenous.design, sample.weight)
-            coef = second.coef(outcome)
-            residual = beside.residual(sample.within(sample.y) - coef @ regressors)
-            values = np.where(second.flat.any(0), np.nan, coef)
-            return Coefficients(values, second.pull(slice(None)), residual, beside.rank + second.rank + 1)
+    def _two_stages(self, sample: Sample, predicted: Array, basis: Array) -> Coefficients:
+        """With the effect a combination of the basis, which is a control too."""
+        outcome, treatment = self._variables(sample)[:2]
+        held_fixed = np.vstack([adjustment.controls(sample, self.adjustments), basis])
+        controls = LeastSquares(sample.within(held_fixed), sample.weight)
+        regressors = sample.within(basis * treatment)
+        first = LeastSquares(controls.residual(sample.within(basis * predicted)), sample.weight)
+        second = LeastSquares(first.coef(regressors) @ first.design, sample.weight)
+        coef = second.coef(sample.within(outcome))
+        residual = controls.residual(sample.within(outcome) - coef @ regressors)
+        values = np.where(second.flat.any(0), np.nan, coef)
+        return Coefficients(values, second.pull(slice(None)), residual, controls.rank + second.rank + 1)
 
-        instrument = predicted[:, None]
-        return Scores(instrument * outcome[:, None], instrument * treatment[:, None], instrument, regression=regression)
+    def scores(self, sample: Sample, population: Population) -> Scores:
+        outcome, treatment, predicted = self._stages(sample)[:, :, None]
+        regression = partial(self._two_stages, sample, predicted[:, 0])
+        return Scores(predicted * outcome, predicted * treatment, predicted, regression=regression)
 
     def risk(self, sample: Sample) -> Risk:
         """Its minimizer is the average, and each row's gradient is that row's influence on it."""

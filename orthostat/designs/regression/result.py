@@ -10,6 +10,7 @@ from orthostat.core.rows import Rows
 from orthostat.data.dataset import Dataset, build
 from orthostat.data.pooling import encode_population, pool
 from orthostat.data.roles import Roles
+from orthostat.designs.fixed_effects.checks import unclustered_checks
 from orthostat.designs.fixed_effects.reading import read_panel
 from orthostat.designs.regression import RegressCall
 from orthostat.designs.regression.losses import Regression, Reweighted
@@ -100,6 +101,9 @@ class WithinRegressionResult(RegressionResult):
     def rates(self) -> RegressionRates:
         """The rate diagnostics."""
         return RegressionRates(self._fit)
+
+    def _design_checks(self) -> list[Check]:
+        return unclustered_checks(self._fit)
 
     def _story(self, writer: Writer) -> Story:
         return FunctionResult._story(self, writer)
