@@ -13,6 +13,7 @@ CASES = [
     "instrument:COMPLIERS",
     "instrument:PARTIALLY_LINEAR",
     "fixed_effects:TWO_WAY",
+    "fixed_effects:REGRESSION",
     "did:ONE_DATE",
     "did:STAGGERED",
     "did:CROSS_SECTIONS",

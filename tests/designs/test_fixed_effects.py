@@ -1,5 +1,7 @@
 """Effects within fixed effects, against pyfixest and simulated truth."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyfixest
@@ -255,6 +257,9 @@ def test_staggered_adoption_is_sent_to_did():
     with pytest.raises(OrthostatError) as refusal:
         orthostat.cate("y ~ t", data, absorb="year + state", weights="weight")
     assert 'orthostat.did("y ~ t", data, unit="state", time="year", weights="weight")' in str(refusal.value)
+    printed = re.search(r"orthostat\.did\(.*?\)", str(refusal.value))[0]
+    # Until the last cohort adopts, the three earlier ones are treated for 12, 8 and 4 years.
+    assert covers(eval(printed).ate().iloc[0], 1 + 0.2 * np.mean([*range(12), *range(8), *range(4)]))
     with pytest.raises(OrthostatError, match='group="state"'):
         orthostat.cate("y ~ t", pd.concat([data, data]), absorb="state + year")
     with pytest.raises(OrthostatError, match=r"orthostat\.did"):

@@ -46,6 +46,8 @@ def test_the_default_clusters_can_be_replaced_or_turned_off():
     data = workers()
     assert "by firm" in errors(data, "worker + year", cluster="firm")
     assert errors(data, "worker + year", cluster=[]) == "heteroskedasticity-robust"
+    unclustered = orthostat.regress("y ~ t", data[data.worker < 3], absorb="worker")
+    assert unclustered.diagnostics(refit=False).loc["clusters", "status"] == "warn"
     assert errors(data, "year") == "heteroskedasticity-robust"
 
 
@@ -93,6 +95,11 @@ def test_any_name_can_be_absorbed():
 def test_bad_terms_are_refused(absorb, message):
     with pytest.raises(OrthostatError, match=message):
         orthostat.cate("y ~ t", workers(), absorb=absorb)
+
+
+def test_an_outcome_that_the_fixed_effects_explain_is_refused():
+    with pytest.raises(OrthostatError, match="outcome 'region' does not vary within"):
+        orthostat.cate("region ~ t", workers(), absorb="worker + year")
 
 
 def test_a_huge_identifier_stays_exact_as_a_factor():

@@ -1,5 +1,7 @@
 """Rows that share an unobserved level with others."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import signal
@@ -123,4 +125,11 @@ TWO_WAY = Case(
     dimension={"y": 1, "t": -1},
     empty_plots=("overlap", "balance", "orthogonality"),
     textbook=dummy_variables,
+)
+REGRESSION = replace(
+    TWO_WAY,
+    entry=orthostat.regress,
+    formula="y ~ t + w",
+    answer=lambda fit: fit.tidy().iloc[0],
+    empty_plots=(*TWO_WAY.empty_plots, "learning_curves", "rate_map", "error_budget"),
 )
