@@ -1,16 +1,17 @@
-"""Bias and coverage with `absorb`, beside the fixed-effects regression on linear controls.
+"""Bias and coverage with `absorb`, beside linear controls; and its speed, beside pyfixest's."""
 
-python benchmarks/fixed_effects.py [draws] [study ...]
-"""
-
-import sys
-import warnings
+import time
 from functools import partial
 
+import harness
 import numpy as np
 import pandas as pd
 
 import orthostat
+
+FIRST_SEED = 1000
+# A placebo costs little, and its share of rejections needs many draws.
+PLACEBO_MULTIPLE = 10
 
 
 def persistent(rng, units, periods, correlation):
@@ -111,25 +112,73 @@ STUDIES = {
     "regions": regions,
     "modified": partial(modified, strength=0.5),
     "instrumented": instrumented,
+}
+PLACEBOS = {
     "placebo_50": partial(placebo, states=50, months=60),
     "placebo_16": partial(placebo, states=16, months=12),
 }
 
 
-def measure(study, draws, first_seed=1000):
-    rows = []
-    for seed in range(first_seed, first_seed + draws):
-        for name, (table, truth) in study(np.random.default_rng(seed)).items():
-            covered = (table["conf_low"] <= truth) & (truth <= table["conf_high"])
-            rows.append(table.assign(estimator=name, error=table["estimate"] - truth, covered=covered))
-    grouped = pd.concat(rows).groupby("estimator")
-    return grouped.agg(
-        bias=("error", "mean"), spread=("error", "std"), std_error=("std_error", "mean"), coverage=("covered", "mean")
-    )
+def one_draw(study, seed):
+    measures = {}
+    for name, (table, truth) in study(np.random.default_rng(FIRST_SEED + seed)).items():
+        measures[f"{name} bias"] = np.mean(table["estimate"] - truth)
+        measures[f"{name} std_error"] = table["std_error"].mean()
+        measures[f"{name} covers"] = np.mean((table["conf_low"] <= truth) & (truth <= table["conf_high"]))
+    return measures
+
+
+def employees(n=1_000_000):
+    """Workers over ten years, in 10,000 firms. One in ten moves each year."""
+    rng = np.random.default_rng(0)
+    worker, year = grid(n // 10, 10)
+    data = pd.DataFrame(rng.normal(size=(n, 5))).add_prefix("x").assign(worker=worker, year=year)
+    spell = np.cumsum((rng.random(n) < 0.1) | (year == 0))
+    data["firm"] = rng.integers(10_000, size=spell.max() + 1)[spell]
+    level = rng.normal(size=n // 10)[worker]
+    data["d"] = 1 * (level + data.x0 + rng.normal(size=n) > 0)
+    return data.assign(y=data.d + level + data.x0 + data.x1 + 0.1 * year + rng.normal(size=n))
+
+
+def processor_time(job):
+    """The better of two runs."""
+    times = []
+    for _ in range(2):
+        start = time.process_time()
+        job()
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def relative_times(data, controls, absorb):
+    import pyfixest
+
+    regression = f"y ~ d + {controls}"
+    cate = partial(orthostat.cate, f"y ~ d | 1 | {controls}", data, absorb=absorb, n_jobs=1)
+    jobs = {
+        "regress": lambda: orthostat.regress(regression, data, absorb=absorb, n_jobs=1).tidy(),
+        "cate, linear": lambda: cate(learner="linear").ate(),
+        "cate, default": lambda: cate().ate(),
+    }
+    peer = processor_time(lambda: pyfixest.feols(f"{regression} | {absorb}", data, vcov={"CRV1": "worker"}).tidy())
+    return {"pyfixest seconds": peer} | {name: processor_time(job) / peer for name, job in jobs.items()}
+
+
+def speed():
+    data = employees()
+    five = "x0 + x1 + x2 + x3 + x4"
+    models = {
+        "two ways": ("1", "worker + year"),
+        "two ways, five covariates": (five, "worker + year"),
+        "three ways, five covariates": (five, "worker + firm + year"),
+    }
+    return pd.DataFrame({name: relative_times(data, *model) for name, model in models.items()}).T
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", orthostat.OrthostatWarning)
-    draws = int(sys.argv[1]) if len(sys.argv) > 1 else 100
-    for name in sys.argv[2:] or STUDIES:
-        print(name, measure(STUDIES[name], draws).round(3).to_string(), sep="\n", flush=True)
+    chosen = harness.options(__doc__, 100)
+    for cases, draws in ((STUDIES, chosen.draws), (PLACEBOS, PLACEBO_MULTIPLE * chosen.draws)):
+        if any(name.startswith(tuple(chosen.only)) for name in cases):
+            harness.show("Means over the draws", harness.by_case(harness.run(one_draw, cases, chosen, draws)))
+    if "speed".startswith(tuple(chosen.only)):
+        harness.show("Processor time at a million rows, relative to pyfixest's", speed())
