@@ -24,12 +24,6 @@ class Study:
     def formula(self):
         return " | ".join(["Y ~ T", *(" + ".join(part) for part in (self.modifiers, self.controls) if part)])
 
-    def matrices(self):
-        """Training modifiers, training controls and test modifiers as numbers, for the peers."""
-        both = pd.get_dummies(pd.concat([self.train, self.test])[self.modifiers], dtype=float).to_numpy()
-        n = len(self.train)
-        return both[:n], self.train[self.controls].to_numpy(float), both[n:]
-
 
 def paper(setup, n, d, sigma, seed):
     data = simulate(setup, n + TEST_ROWS, d, sigma, seed)

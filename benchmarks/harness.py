@@ -1,12 +1,17 @@
 """Run many seeded draws over the cores, and print tables."""
 
 import argparse
+import sys
 import warnings
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+
+# The simulators are shared with the tests.
+sys.path.append(str(Path(__file__).parents[1]))
 
 
 def options(description, draws, **more):

@@ -24,6 +24,30 @@ def _grf(observed, everything, test):
 
 
 @cached
+def _bcf(observed, everything, test):
+    from stochtree import BCFModel
+
+    model = BCFModel()
+    width = test.shape[1]
+    with warnings.catch_warnings(action="ignore"):
+        model.sample(
+            X_train=everything,
+            Z_train=observed[:, 1],
+            y_train=observed[:, 0],
+            num_gfr=10,
+            num_burnin=50,
+            num_mcmc=200,
+            general_params={"random_seed": 1},
+            treatment_effect_forest_params={"keep_vars": list(range(width))},
+        )
+        # The effect's forest never splits on the controls, so any values will do for them.
+        padded = np.pad(test, [(0, 0), (0, everything.shape[1] - width)])
+        draws = model.predict(padded, np.ones(len(test)), terms="cate")
+    low, high = np.quantile(draws, [0.025, 0.975], axis=1)
+    return {"effect": draws.mean(1), "conf_low": low, "conf_high": high}
+
+
+@cached
 def _econml(name, observed, modifiers, controls, test):
     from econml import dml
 
@@ -33,15 +57,33 @@ def _econml(name, observed, modifiers, controls, test):
         return model.effect(test)
 
 
-def _arrays(study):
-    return [np.array(a, dtype=float, order="C") for a in (study.train[["Y", "T"]], *study.matrices())]
+def _numeric(table):
+    """Factors as dummies, and each date as its day, its weekday and its day of the year."""
+    for name, date in table.select_dtypes("datetime").items():
+        days = (date - date.min()).dt.days
+        table = table.assign(**{name: days, f"{name} weekday": date.dt.weekday, f"{name} season": date.dt.dayofyear})
+    return pd.get_dummies(table, dtype=float)
+
+
+def arrays(study):
+    """Outcome and treatment, modifiers and controls for training, and modifiers for testing."""
+    modifiers = _numeric(pd.concat([study.train, study.test])[study.modifiers])
+    n = len(study.train)
+    tables = (study.train[["Y", "T"]], modifiers[:n], study.train[study.controls], modifiers[n:])
+    return [np.array(table, dtype=float, order="C") for table in tables]
 
 
 def grf(study):
-    observed, modifiers, controls, test = _arrays(study)
+    observed, modifiers, controls, test = arrays(study)
     return _grf(observed, np.hstack([modifiers, controls]), test)
+
+
+def bcf(study):
+    """stochtree's Bayesian causal forest: 10 warm starts, 50 draws of burn-in and 200 kept."""
+    observed, modifiers, controls, test = arrays(study)
+    return _bcf(observed, np.hstack([modifiers, controls]), test)
 
 
 def econml(name, study):
     """`name` is "CausalForestDML" or "LinearDML"."""
-    return _econml(name, *_arrays(study))
+    return _econml(name, *arrays(study))

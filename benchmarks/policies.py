@@ -24,7 +24,8 @@ def ours(study):
 
 def regret(design, seed):
     study = design(seed)
-    (train, _, test), cost = study.matrices(), study.test.tau.mean()
+    _, train, _, test = peers.arrays(study)
+    cost = study.test.tau.mean()
     # policytree's search, with its default of one row in a leaf.
     on_scores = TreeSearch(train.T, 2, 2, 1).best(peers.grf(study)["scores"][:, None] - cost).actions(test.T)
     on_truth = TreeSearch(train.T, 2, 2, 1).best(study.train[["tau"]].to_numpy() - cost).actions(test.T)
