@@ -86,14 +86,14 @@ class Column:
             return None
         return np.cumsum(counts) - counts, np.append(self.edges, np.inf), counts.max()
 
-    def _standardized(self, table: Array) -> Array:
+    def standardized(self, table: Array) -> Array:
         table = table - self.mass @ table
         return table / (np.sqrt(self.mass @ table**2) or 1.0)
 
     @cached_property
     def rank(self) -> Array:
         """The rank itself, standardized."""
-        return self._standardized(np.arange(BINS, dtype=float))
+        return self.standardized(np.arange(BINS, dtype=float))
 
     @cached_property
     def skewed(self) -> bool:
@@ -102,7 +102,7 @@ class Column:
     @cached_property
     def position(self) -> Array:
         """By rank, half-way between value and rank: skew is tamed, and tails keep some length."""
-        return self._standardized(self.rank + np.clip(self.centres, -TAIL, TAIL))
+        return self.standardized(self.rank + np.clip(self.centres, -TAIL, TAIL))
 
     @cached_property
     def smooth(self) -> tuple[Array, Array]:

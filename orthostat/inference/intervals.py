@@ -14,17 +14,17 @@ from orthostat.targets import Auto
 from orthostat.targets.base import Expansion, Predictor, parts, split
 
 
-def _edge_doubt(expansion: Expansion, x: Features) -> Array:
-    doubt = np.zeros((expansion.basis.outputs, len(x)))
+def _edge_variance(expansion: Expansion, x: Features) -> Array:
+    variance = np.zeros((expansion.basis.outputs, len(x)))
     for piece, rows in zip(expansion.basis.all_pieces, expansion.basis.slices):
-        doubt[piece.output] += expansion.coef[rows.start] ** 2 * piece.shape_variance(x)
-    return doubt
+        variance[piece.output] += expansion.coef[rows.start] ** 2 * piece.shape_variance(x)
+    return variance
 
 
 @dataclass(frozen=True, eq=False)
 class Spread:
     """The mean squared error of an expansion: the sandwich for its noise, plus the bias that its prior expects,
-    plus `edge_share` of the doubt over where its rules' edges lie."""
+    plus `edge_share` of the variance that comes from not knowing where its rules' edges lie."""
 
     expansion: Expansion
     covariance: Array
@@ -33,7 +33,7 @@ class Spread:
 
     def __call__(self, x: Features) -> Array:
         basis = self.expansion.basis
-        values, squared = basis(x), self.edge_share * _edge_doubt(self.expansion, x)
+        values, squared = basis(x), self.edge_share * _edge_variance(self.expansion, x)
         for output in range(basis.outputs):
             own = basis.output == output
             squared[output] += np.einsum("in,in->n", self.covariance[np.ix_(own, own)] @ values[own], values[own])
@@ -47,12 +47,13 @@ def _spread(fit: Estimation, part: int, predictor: Predictor) -> Spread | None:
     basis, response = expansion.basis, expansion.response
     fitted = basis.size if fit.target.unpenalized else round(expansion.dimension)
     covariance, df = coefficient_influence(fit, part, basis, expansion.coef, response.smoother, fitted).covariance()
-    # Other pieces make up for much of an edge's doubt. What is left is about the error of a few more parameters.
+    # Other pieces make up for much of an edge's variance. What is left is about the error of a few more parameters.
     rows = split(fit.problems)[part]
     problem = subsample(rows.held, 5000)
-    t, doubt = expansion(problem.x), _edge_doubt(expansion, problem.x).mean()
+    t = expansion(problem.x)
+    of_edges = _edge_variance(expansion, problem.x).mean()
     one_parameter = problem.risk.dispersion(t) / (problem.risk.curvature(t).mean() * rows.size + 1e-300)
-    return Spread(expansion, covariance + response.bias, df, min(1, 3 * one_parameter / (doubt + 1e-300)))
+    return Spread(expansion, covariance + response.bias, df, min(1, 3 * one_parameter / (of_edges + 1e-300)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,7 @@ class Uncertainty:
         if fit.target.unpenalized and fit is self.fit:
             return None
         if fit.target.estimates_bias and self.own and fit is self.fit:
-            return self.own.expansion, self.own
+            return self.predictor, self.own
         default = Auto().fit(split(fit.problems)[self.part], fit.seed)
         spread = _spread(fit, self.part, default)
         assert spread is not None
@@ -103,7 +104,9 @@ class Uncertainty:
         def block(x: Features) -> Array:
             errors = [own(x)] if own and not (reference and own is reference[1]) else []
             if reference:
-                errors.append(reference[1](x) + (self.predictor.evaluate(x) - reference[0].evaluate(x)) ** 2)
+                default, spread = reference
+                distance = 0 if default is self.predictor else self.predictor.evaluate(x) - default.evaluate(x)
+                errors.append(default.squared_error(x, spread(x)) + distance**2)
             return np.max(errors, axis=0)
 
         return np.concatenate(list(blockwise(block, x)))

@@ -41,6 +41,10 @@ class Predictor(ABC):
         """The linear combination of a basis that this fit is, or is built on, if there is one."""
         return None
 
+    def squared_error(self, x: Features, of_expansion: Array) -> Array:
+        """The fit's mean squared error, n by k, given that of the expansion on which it is built."""
+        return of_expansion
+
 
 @dataclass(frozen=True, eq=False)
 class Response:

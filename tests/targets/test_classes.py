@@ -141,11 +141,8 @@ def test_aggregation_weights_by_hand():
 
 @pytest.mark.parametrize("target", ["auto", "boost", "lasso", "kernel"])
 def test_cluster_noise_is_not_mistaken_for_heterogeneity(target):
-    spreads = []
-    for seed in range(4):
+    def spread(seed, cluster):
         copies = study(80, seed).assign(y=lambda d: d.z, school=range(80)).loc[np.repeat(range(80), 15)]
-        spreads.append(
-            [quick("y ~ t | x + w", copies, cluster=by, target=target).predict().std() for by in ("school", None)]
-        )
-    clustered, ignoring_clusters = np.mean(spreads, axis=0)
-    assert clustered < 0.5 * ignoring_clusters
+        return quick("y ~ t | x + w", copies, cluster=cluster, target=target).predict().std()
+
+    assert np.mean([spread(seed, "school") for seed in range(4)]) < 0.5 * spread(0, None)

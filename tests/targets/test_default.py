@@ -12,7 +12,9 @@ def test_the_default_adapts_to_the_effects_shape(setup, kind, error):
     draws = [orthostat.simulate(setup, 2000, 6, 0.7, seed) for seed in range(5)]
     fits = [orthostat.cate("Y ~ T | X1 + X2 + X3 + X4 | X5 + X6", data) for data in draws]
     assert np.mean([(fit.predict() - data.tau) ** 2 for fit, data in zip(fits, draws)]) < error
-    assert np.mean([fit.class_weights["weight"].get(kind, 0) for fit in fits]) > 0.2
+    # Gates can take any of these shapes, so the class is looked for among the others.
+    weights = [fit.class_weights["weight"].drop("gates") for fit in fits]
+    assert np.mean([weight.get(kind, 0) / weight.sum() for weight in weights]) > 0.2
     assert kind == "constant" or set(fits[0].importance().index[:2]) == {"X1", "X2"}
 
 

@@ -11,6 +11,7 @@
     likelihood  the loss as a Gaussian likelihood, and the fit of a basis under it
     shrinkage   the prior, and the posterior that sets each penalty
     averaging   weigh classes by their evidence
+    gates/      a second class, with no fixed basis, and how much of it to mix in
     tuning      every number that was chosen and not derived
 
 Throughout, n counts rows, k outputs and p slopes. A piece's `strength` is the squared z statistic of what it

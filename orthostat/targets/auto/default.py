@@ -1,4 +1,4 @@
-"""The default class: propose pieces, shrink them, average the classes that they form, and boost what is left."""
+"""The default class: propose pieces, shrink them, average the classes that they form, and look for what they lack."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ from orthostat.numerics.kernels import Similarity, eigenfunctions, lengths_from
 from orthostat.numerics.trees import boost
 from orthostat.targets.auto import tuning
 from orthostat.targets.auto.averaging import average_classes, single_class
+from orthostat.targets.auto.gates.mixture import mix_with_gates, suits_gates
 from orthostat.targets.auto.likelihood import ShrunkenFit, fit_shrunken
 from orthostat.targets.auto.links import propose_links, with_guide
 from orthostat.targets.auto.pilot import on_all_rows, pilot_sample
@@ -35,12 +36,16 @@ class Boosted(Predictor):
     def as_expansion(self) -> Expansion:
         return self.expansion
 
+    def squared_error(self, x: Features, of_expansion: Array) -> Array:
+        return of_expansion + self.trees.evaluate(x) ** 2
+
 
 @dataclass(frozen=True)
 class Auto(Target):
     """Constant, linear, sieve, kernel and rule classes, averaged by the marginal likelihood of the loss.
 
-    Boosted trees then take up what is left, if they help on held-out rows.
+    The average is mixed with sums of products of gates, which have no fixed basis. For a loss that is not a sum of
+    squares in one output, boosted trees take up what is left instead, if they help on held-out rows.
 
     Args:
         thorough: Without it, the classes are shrunk together in one fit, and kernels and rules are tried only where
@@ -49,7 +54,7 @@ class Auto(Target):
 
     thorough: bool = True
     name = "auto"
-    description = "an average of linear, series, kernel and rule models with boosted trees"
+    description = "an average of linear, series, kernel and rule models and a Bayesian sum of adaptive terms"
     estimates_bias = True
     distributable = True
 
@@ -64,6 +69,9 @@ class Auto(Target):
             expansion = average_classes(final, tuning.CLASSES)
         else:
             expansion = single_class(final, "classes shrunk together")
+        if self.thorough and suits_gates(problem):
+            strength = relevance(pilot, problem.x.width)[0]
+            return mix_with_gates(rows, expansion, strength, pilot.likelihood.noise, seed)
         if survey.nonlinearity.sum() < tuning.BOOSTING_NONLINEARITY:
             return expansion
         already_evaluated = final is pilot and not self.thorough
