@@ -85,7 +85,7 @@ def test_a_gap_that_curvature_explains_is_not():
 
 
 def test_an_outcome_too_intricate_for_its_rows_is_flagged(default_fit):
-    problem = problems.confounded("medley", 7, rows=1200)
+    problem = problems.confounded("tree", 12, rows=1500)
     fit = orthostat.cate(problem.formula, problem.train, target="constant")
     assert fit.diagnostics(refit=False).loc["stability", "status"] == "warn"
     assert default_fit.diagnostics(refit=False).loc["stability", "status"] == "ok"

@@ -63,6 +63,16 @@ def test_the_error_keeps_falling_with_rows():
     assert error(tree, 12_000) < error(tree, 1500) / 3
 
 
+def test_a_slope_for_each_of_many_levels():
+    rng = np.random.default_rng(0)
+    level = rng.integers(40, size=6000)
+    x = np.vstack([rng.normal(size=(3, 6000)), np.eye(40)[1:, level]])
+    truth = rng.normal(size=40)[level] * x[1]
+    problem = problem_of(x, truth + rng.normal(size=6000))
+    fitted = Learner().fit(Rows(problem[:4000]))(problem.x[4000:])[:, 0]
+    assert np.mean((fitted - truth[4000:]) ** 2) < 0.04
+
+
 def test_a_line_costs_little():
     assert error(lambda x: x[0] + x[1], 3000) < 5 / 3000
 

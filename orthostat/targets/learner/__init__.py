@@ -2,9 +2,10 @@
 
     default      the steps, in order
     search       which pieces to add, given the probes' clues
-    probes       cheap tests of the residuals, on grids and against products
+    probes       cheap tests of the residuals, on grids, against products and between neighbours
     waves        periodic pieces
     products     products of three and four variables
+    slopes       a slope for each level of a factor
     proportions  a contrast in proportion to the baseline
     metric       a kernel that learns its directions and its scale
     boxes        stepwise regression on boxes, with `stepwise` to choose among them

@@ -19,6 +19,7 @@ from orthostat.targets.learner.metric import CROWDED, MetricKernel, learn_kernel
 from orthostat.targets.learner.probes import Moments, Neighbours, Patch, strongest_patch
 from orthostat.targets.learner.products import propose_products
 from orthostat.targets.learner.proportions import propose_baseline
+from orthostat.targets.learner.slopes import propose_slopes
 from orthostat.targets.learner.waves import propose_wave
 
 # The most relevant variables are searched: so many for the baseline, for a contrast, and for boxes and trees.
@@ -29,6 +30,8 @@ SPLIT_POOL = 12
 MOMENT_Z = 4
 PATCH_Z = 5
 NEIGHBOUR_Z = 3
+# Cells along a side of the grid on which a patch counts as fine.
+FINE_SIDE = 16
 # With more variables than this, no rows are near enough for neighbours to be compared.
 NEIGHBOUR_VARIABLES = 10
 # z^2 beyond chance at which a product is added.
@@ -44,7 +47,7 @@ ROUGH_SHARE = 0.7
 CONFOUNDING_STRENGTH = 15
 CONFOUNDING_Z = 3
 CONFOUNDING_CORRELATION = 0.07
-# How many times waves and products, and then patches, are looked for.
+# How many times waves, products and slopes, and then patches, are looked for.
 SPARSE_ROUNDS = 3
 LOCAL_ROUNDS = 2
 # The most landmarks of the first kernel, and of those that follow it.
@@ -78,9 +81,14 @@ class Search:
         return Residuals.of(self.problem, self.fit.t, self.output)
 
     @cached_property
+    def ranking(self) -> list[int]:
+        """The variables, most relevant first."""
+        width = self.problem.x.width
+        return leading(relevance(self.fit, width).sum(0), width)
+
+    @property
     def pool(self) -> list[int]:
-        strength = relevance(self.fit, self.problem.x.width).sum(0)
-        return leading(strength, CONTRAST_POOL if self.output else BASELINE_POOL)
+        return self.ranking[: CONTRAST_POOL if self.output else BASELINE_POOL]
 
     @cached_property
     def moments(self) -> Moments:
@@ -107,11 +115,14 @@ class Search:
         """With every piece that the probes call for. Where they find nothing, that is all the time spent."""
         search = self._with(propose_baseline(self.fit, self.residuals, self.output)) if self.output else self
         search = search._with_sparse(DOMINANT_SHARE)
+        # Fine detail on a map goes first, or boxes would take its peaks and hide the rest.
+        if len(search.patch.variables) == 2 and search.patch.side >= FINE_SIDE:
+            search = search._with_patches()
         if not search._has_clue():
             return search
         # The two families start from the same additive fit, so that neither has to undo the other.
         smooth = search._directions("directions", FIRST_LANDMARKS)
-        stepped = search._boxes(search._pieces(*INTERACTIONS, "curve", "detail"), FIRST_BOX_ROUNDS)
+        stepped = search._boxes(search._pieces(*INTERACTIONS, "curve", "detail", "local"), FIRST_BOX_ROUNDS)
         search = search._with(smooth + stepped)._with_sparse(0)
         if search._strength("box") > BOX_STRENGTH:
             boxes = search._boxes(search._pieces("box", "rule"), SECOND_BOX_ROUNDS)
@@ -161,7 +172,7 @@ class Search:
         return replace(self, fit=fit_shrunken(self.problem, Basis(self.fit.basis.outputs, pieces), self.fit))
 
     def _with_sparse(self, least_share: float) -> Self:
-        """With waves and products, which cost few degrees of freedom."""
+        """With waves, products and slopes by level, whose probes say just what to add."""
         search = self
         for _ in range(SPARSE_ROUNDS):
             added = propose_wave(self.problem.x, search.residuals, self.output)
@@ -169,6 +180,9 @@ class Search:
             is_new = all(piece.variables != product.variables for piece in search._pieces("product"))
             if is_new and product.strength > PRODUCT_STRENGTH and product.share > least_share:
                 added += propose_products(self.problem.x, search.residuals, self.output, product.variables)
+            sloped = [piece.variables[0] for piece in search._pieces("slopes")]
+            unsloped = [j for j in search.ranking if j not in sloped]
+            added += propose_slopes(self.problem.x, search.residuals, self.output, unsloped)
             if not added:
                 break
             search = search._with(added)
