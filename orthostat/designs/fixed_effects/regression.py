@@ -30,8 +30,21 @@ class Model:
         self.sample = sample
         self.treatments = treatments
         self.expected = expected
+        self._raw_controls = controls
         self.controls = sample.within(controls)
         self.outcome = sample.within(outcome)
+
+    @cached_property
+    def predictable(self) -> Array:
+        """Where e was learned, it and then what the controls predict of the fixed effects in T: rows of n.
+
+        A product with a function that changes over time keeps those fixed effects in it.
+        """
+        if self.expected is None:
+            return np.zeros((0, len(self.sample)))
+        means = np.average(self._raw_controls, axis=1, weights=self.sample.weight)
+        pooled = LeastSquares(self._raw_controls - means[:, None], self.sample.weight)
+        return np.vstack([self.expected, pooled.coef(self.treatments - self.expected) @ pooled.design])
 
     @cached_property
     def average(self) -> "Regression":
@@ -55,7 +68,7 @@ class Regression:
     """The model with theta_a = coef_a' basis, for a basis that is functions by n.
 
     The effect multiplies T itself, and the fixed effects are then taken out of the product. The basis is a control
-    too. So is basis times e, which makes the coefficients insensitive to errors in g.
+    too. So is the basis times what is predictable of T, which makes the coefficients insensitive to errors in g.
 
     Attributes:
         own: Where the effects' terms are in the fit.
@@ -67,7 +80,7 @@ class Regression:
         self.model = model
         self.basis = basis
         varying = basis[np.ptp(basis, axis=1) > 0]
-        beside = [varying] if model.expected is None else [varying, interacted(model.expected, varying)]
+        beside = [varying, interacted(model.predictable, varying)] if len(varying) else []
         effects = interacted(model.treatments, basis)
         design = np.vstack([model.controls, *map(sample.within, [*beside, effects])])
         self.own = slice(len(design) - len(effects), None)
