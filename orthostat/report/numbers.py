@@ -71,7 +71,7 @@ def label(key: Any) -> str:
         return ", ".join(map(label, key))
     if isinstance(key, float):
         return f"{key:g}"
-    return str(key)
+    return str(key.date() if isinstance(key, pd.Timestamp) and key == key.normalize() else key)
 
 
 def heading(name: Any) -> str:
