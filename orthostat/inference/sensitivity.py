@@ -14,7 +14,7 @@ from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, suggestion
 from orthostat.fitting.pipeline import Estimation
 from orthostat.fitting.population import Population
-from orthostat.inference.averages import ate
+from orthostat.inference.estimates import Estimates
 from orthostat.inference.moments import weighted_means
 from orthostat.inference.tidy import require_level
 
@@ -71,7 +71,7 @@ class Exposure:
         return 1.0 if margin(NEARLY_ALL) > 0 else float(brentq(margin, 0, NEARLY_ALL))
 
 
-def _exposures(fit: Estimation, sample: Sample, population: Population) -> list[Exposure]:
+def _exposures(fit: Estimation, sample: Sample, population: Population, average: Estimates) -> list[Exposure]:
     scores = fit.loss.averages.scores(sample, population)
     assert scores.riesz_moment is not None and scores.residual is not None
 
@@ -90,15 +90,18 @@ def _exposures(fit: Estimation, sample: Sample, population: Population) -> list[
     on_effect = (scores.numerator - effect * scores.denominator) / mass
     on_scale = (squares / noise + weights / weight - 2 * scores.denominator / mass) * np.sqrt(noise * weight) / 2
     found = []
-    for j, df in enumerate(ate(fit, population).df):
+    for j, df in enumerate(average.df):
         both = weighted_means(sample, np.column_stack([on_effect[:, j], on_scale[:, j]]), pd.RangeIndex(2))
-        found.append(Exposure(effect[j], noise[j], weight[j], both.covariance, df))
+        # A design may know of noise that the scores do not show.
+        hidden = np.diag([max(average.covariance[j, j] - both.covariance[0, 0], 0), 0])
+        found.append(Exposure(effect[j], noise[j], weight[j], both.covariance + hidden, df))
     return found
 
 
-def exposures(fit: Estimation, population: Population) -> list[Exposure]:
+def exposures(fit: Estimation, population: Population, average: Estimates) -> list[Exposure]:
+    """`average` is the effect on that population."""
     fit.require_memory("sensitivity")
-    return fit.once(("exposures", population), lambda: _exposures(fit, fit.scored.held, population))
+    return fit.once(("exposures", population), lambda: _exposures(fit, fit.scored.held, population, average))
 
 
 def _columns_without(fit: Estimation, names: list[str]) -> list[int]:
@@ -115,7 +118,7 @@ def _columns_without(fit: Estimation, names: list[str]) -> list[int]:
     return [j for j, source in enumerate(sources) if source.isdisjoint(names)]
 
 
-def _benchmark(fit: Estimation, names: list[str], population: Population) -> list[Confounder]:
+def _benchmark(fit: Estimation, names: list[str], population: Population, average: Estimates) -> list[Confounder]:
     """Refit without some covariates, to see how much of each variance they explain, and how far the estimate moves."""
     sample = fit.prepared.held
     given = fit.dataset.rows.held.quantities
@@ -123,7 +126,7 @@ def _benchmark(fit: Estimation, names: list[str], population: Population) -> lis
     crossfit = fit.crossfit.fresh()
     refitted = crossfit.evaluated(fit.loss.averages.prepare(Rows(short), crossfit)).held
     confounders = []
-    for with_them, without in zip(exposures(fit, population), _exposures(fit, refitted, population)):
+    for with_them, without in zip(exposures(fit, population, average), _exposures(fit, refitted, population, average)):
         noise = without.noise - with_them.noise
         weight = with_them.weight - without.weight
         rho = 1.0
@@ -143,17 +146,17 @@ def _table(exposure: Exposure, confounders: dict[str, Confounder], level: float)
 
 
 def sensitivity(
-    fit: Estimation, benchmark: Benchmark, assumed: Confounder, population: Population, level: float
+    fit: Estimation, benchmark: Benchmark, assumed: Confounder, population: Population, average: Estimates, level: float
 ) -> pd.DataFrame:
     require_level(level)
     if not (0 <= assumed.outcome_share <= 1 and 0 <= assumed.treatment_share < 1):
         raise OrthostatError("`outcome_share` and `treatment_share` are shares of variance: at least 0 and below 1.")
-    found = exposures(fit, population)
+    found = exposures(fit, population, average)
     scenarios = {"assumed": [assumed] * len(found)}
     entries = [benchmark] if isinstance(benchmark, str) else benchmark
     for entry in [] if entries is None else entries:
         names = [entry] if isinstance(entry, str) else list(entry)
-        scenarios[f"like {' + '.join(names)}"] = _benchmark(fit, names, population)
+        scenarios[f"like {' + '.join(names)}"] = _benchmark(fit, names, population, average)
     tables = {
         contrast: _table(exposure, {name: confounders[j] for name, confounders in scenarios.items()}, level)
         for j, (contrast, exposure) in enumerate(zip(fit.contrasts, found))

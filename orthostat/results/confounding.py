@@ -36,11 +36,12 @@ class SensitiveResult(EffectResult):
             level: Of each one-sided confidence limit.
         """
         assumed = Confounder(outcome_share, treatment_share)
-        return sensitivity(self._fit, benchmark, assumed, self._leading(population), level)
+        chosen = self._leading(population)
+        return sensitivity(self._fit, benchmark, assumed, chosen, self._average(chosen), level)
 
     def _contours(self, benchmark: Benchmark = None) -> Drawings:
         table = self.sensitivity(benchmark)
-        found = exposures(self._fit, self._leading())
+        found = exposures(self._fit, self._leading(), self._average(self._leading()))
         drawings = []
         for exposure, rows in zip(found, np.array_split(np.arange(len(table)), len(found))):
             benchmarks = table.iloc[rows[1:]]
