@@ -111,11 +111,6 @@ class Encoder:
         columns = self.modifiers.finite(frame) + self.controls.finite(frame) + self._cycles(frame)
         return self._first_features(columns, len(self.kept), len(frame))
 
-    def kept_columns(self, frame: pd.DataFrame) -> list[Array]:
-        """The features of the formula's own terms, which are NaN where they cannot be computed."""
-        columns = self.modifiers.columns(frame)[0] + self.controls.columns(frame)[0]
-        return [columns[j] for j in self.kept if j < len(columns)]
-
     def _first_features(self, columns: list[Array], count: int, rows: int) -> Features:
         """The first `count` of the columns that were kept."""
         values = np.array([columns[j] for j in self.kept[:count]]).reshape(count, rows)

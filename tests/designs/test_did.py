@@ -331,3 +331,74 @@ def test_uneven_waves_do_not_pass_for_changes():
     fit = orthostat.did("y ~ t", data, group="state", time="year")
     assert covers(fit.ate().iloc[0], 0) and fit.ate()["std_error"].iloc[0] < 0.2
     assert "clustered by state (30)" in fit.summary()
+
+
+def long_panel(rng, cohort, periods, **columns):
+    """Units by periods, with little noise and no effect. `columns` have a value for each unit."""
+    data = pd.DataFrame({"id": range(len(cohort)), "cohort": cohort} | columns)
+    data = data.merge(pd.DataFrame({"year": range(periods)}), how="cross")
+    return data.assign(t=1 * (data.year >= data.cohort), y=0.3 * rng.normal(size=len(data)))
+
+
+def test_a_level_that_first_appears_between_cohorts_is_adjusted_for():
+    rng = np.random.default_rng(0)
+    hit = rng.random(1000) < 0.4
+    cohort = np.where(rng.random(1000) < 0.1, 2, np.where(rng.random(1000) < 0.15 + 0.6 * hit, 5, 99))
+    data = long_panel(rng, cohort, 8, hit=hit, x=rng.normal(size=1000))
+    closed = data.hit & (data.year >= 4)
+    data = data.assign(plant=np.where(closed, "closed", "open"), y=data.y + 0.5 * closed * (data.year - 4))
+    assert covers(did("y ~ t | 1 | x + plant", data, learner="linear").by_cohort().loc[5], 0)
+
+
+def test_a_factor_with_many_levels_is_adjusted_for_in_each_cell():
+    rng = np.random.default_rng(0)
+    industry = np.arange(2400) % 120
+    data = long_panel(rng, np.where(rng.random(2400) < rng.uniform(0.1, 0.6, 120)[industry], 2, 99), 5, k=industry)
+    data["y"] += rng.normal(size=(120, 5))[data.k, data.year]
+    cells = did("y ~ t | 1 | C(k)", data, learner="linear").cells()
+    assert all(covers(row, 0) for _, row in cells.iterrows()) and cells["std_error"].max() < 0.025
+
+
+def test_treated_units_in_a_level_without_controls_are_left_out():
+    rng = np.random.default_rng(0)
+    region = np.r_[["isle"] * 6, rng.choice(["east", "west"], 216)]
+    data = long_panel(rng, np.repeat([2, 99], [22, 200]), 4, region=region)
+    data["y"] += (data.region == "isle") * data.year
+    with pytest.warns(OrthostatWarning, match="12 treated observations have a level"):
+        fit = did("y ~ t | 1 | region", data, learner="linear")
+    assert covers(fit.ate().iloc[0], 0) and fit.ate()["std_error"].iloc[0] < 0.15
+
+
+def test_bounds_need_evenly_spaced_periods():
+    data = panel(200)
+    fit = did("y ~ t", data.assign(year=data.year.replace({2004: 2010})))
+    with pytest.raises(OrthostatError, match="unevenly"):
+        fit.trend_bounds(smoothness=0)
+    assert "unevenly spaced" in fit.summary()
+
+
+def state_surveys(rng, size=150):
+    waves = pd.MultiIndex.from_product([range(30), range(5)], names=["state", "year"]).to_frame(index=False)
+    return waves.loc[waves.index.repeat(size)].reset_index(drop=True)
+
+
+def test_a_groups_own_covariate_may_drift_in_cross_sections():
+    """Incomes rise everywhere, and richer states have higher outcomes. One state adopts, to no effect."""
+    rng = np.random.default_rng(0)
+    data = state_surveys(rng)
+    wealth = np.append(0, rng.normal(size=29))[data.state]
+    data = data.assign(t=1 * ((data.state == 0) & (data.year >= 2)), income=wealth + 0.5 * data.year)
+    data["y"] = data.income + rng.normal(size=len(data))
+    found = orthostat.did("y ~ t | 1 | income", data, group="state", time="year", learner="linear").ate().iloc[0]
+    assert covers(found, 0) and found["std_error"] < 0.2
+
+
+def test_a_change_in_composition_is_priced_at_the_slope_within_groups():
+    rng = np.random.default_rng(0)
+    data = state_surveys(rng)
+    typical = rng.normal(size=30)[data.state]
+    data["t"] = 1 * ((data.state < 12) & (data.year >= 3))
+    data["x"] = typical + 0.5 * data.t + rng.normal(size=len(data))
+    data["y"] = data.x + 2 * typical + rng.normal(size=len(data))
+    found = orthostat.did("y ~ t | 1 | x", data, group="state", time="year", learner="linear").ate().iloc[0]
+    assert covers(found, 0) and found["std_error"] < 0.08

@@ -1,11 +1,12 @@
 """Difference-in-differences, with any number of adoption dates.
 
-reading, adoption    who adopts when, and who can be compared with them
-panel, sections      the two kinds of data: which rows each cohort and period compares
-weighting, cells     each comparison's estimate, and each row's part in it
-aggregates, noise    averages of the cells, and their errors when few units stand behind them
-loss                 the same parts as a risk, for effects as a function of the modifiers
-bounds               intervals that allow trends not to be parallel
+reading, adoption       who adopts when, and who can be compared with them
+panel, sections         the two kinds of data: which rows each cohort and period compares
+adjustment, weighting   what each comparison adjusts for, and how
+cells                   each comparison's estimate, and each row's part in it
+aggregates, noise       averages of the cells, and their errors when few units stand behind them
+loss                    the same parts as a risk, for effects as a function of the modifiers
+bounds                  intervals that allow trends not to be parallel
 """
 
 from dataclasses import dataclass

@@ -62,8 +62,9 @@ class Adoption:
         if not (self.start > self.anticipation).any():
             early = f", and for {self.anticipation} more periods of anticipation" if self.anticipation else ""
             raise OrthostatError(
-                f"{name!r} is 1 from the first period in which each treated {call.adopter!r} can be followed. It must "
-                f"be seen to be 0 just before adoption{early}, for the treated too."
+                f"No {call.adopter!r} is seen to adopt: {name!r} is 1 from the first period, or gaps hide the switch. "
+                f"It must be seen to be 0 just before adoption{early}. If units are seen in different waves, use "
+                "`group` in place of `unit`."
             )
         raise OrthostatError(
             f"No {call.adopter!r} is still untreated when the others adopt {name!r}. Difference-in-differences needs "
@@ -89,6 +90,14 @@ class Adoption:
     def followed(self) -> Array:
         """Which adopters are in one of `cohorts`."""
         return np.isin(self.start, self.cohorts)
+
+    @property
+    def evenly_spaced(self) -> bool:
+        """Months count as even, and so does an ordered category."""
+        if not (pd.api.types.is_numeric_dtype(self.periods) or isinstance(self.periods, pd.DatetimeIndex)):
+            return True
+        steps = np.diff(self.periods.to_numpy())
+        return bool(steps.max() / steps.min() < 1.2)
 
     def controls(self, cohort: int, period: int) -> Array:
         """Which adopters are untouched both in that period and in the cohort's reference period."""

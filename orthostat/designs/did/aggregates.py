@@ -36,6 +36,7 @@ class Aggregator:
     def by(self, labels: Array, chosen: Array, factor: Array | float = 1.0) -> Estimates:
         """The average of the `chosen` cells with each label. `factor` scales each cell's weight.
 
+        The variance is sum over clusters of (inflated treated influence + control influence)^2, plus a borrowed part.
         A treated row's influence is its weight times its effect less the average, which allows for the cohorts'
         shares being estimates too.
         """
@@ -59,16 +60,34 @@ class Aggregator:
         borrowed = self._borrowed_covariance(pooling, borrowed_share)
         covariance = covariance_of_sums(self.sample, influence) + borrowed
         control_weight = self._clusters @ sum(abs(side.weight @ pooling) for side in cells.controls)
-        treated_clusters = effective_counts(cluster_weight)
-        of_all_treated = self._variances(of_treated) + np.diag(borrowed)
-        # Effects vary, which no control can show. So a few residuals that are small by chance earn no more confidence.
-        from_controls = np.minimum(np.diag(borrowed), of_all_treated / treated_clusters)
-        df = _welch(
-            [of_all_treated - from_controls, self._variances(of_controls), from_controls],
-            [treated_clusters, effective_counts(control_weight), (control_weight != 0).sum(0)],
-        )
-        df = np.minimum(df, min(self.sample.cluster_counts[:2], default=np.inf) - 1)
+        own = self._variances(of_treated)
+        df = self._degrees(cluster_weight, control_weight, own, np.diag(borrowed), self._variances(of_controls))
         return Estimates(pd.Index(values), estimate, covariance, df, Influence.given(self.sample, influence).totals)
+
+    def _degrees(
+        self, treated: sparse.sparray, controls: sparse.sparray, own: Array, borrowed: Array, of_controls: Array
+    ) -> Array:
+        """Welch's 1 / sum(share^2 / df), over the three parts of the variance. The weights are clusters by averages.
+
+        A part that rests on few clusters is often small by chance. So its share is not taken to be much below what
+        equal noise would give.
+        """
+        treated_count = effective_counts(treated)
+        control_count = effective_counts(controls)
+        seen = of_controls / (own + borrowed + of_controls + TINY)
+        expected = treated_count / (treated_count + control_count)
+        control_share = np.maximum(seen, (seen + expected) / 2)
+        borrowed_share = (1 - control_share) * np.minimum(borrowed / (own + borrowed + TINY), 1 / treated_count)
+        own_share = 1 - control_share - borrowed_share
+
+        donors = (controls != 0).sum(0)
+        of_scales = self._noise.inverse_df @ treated.power(4) / treated.power(2).sum(0) ** 2
+        inverse = (
+            own_share**2 / np.maximum(treated_count - 1, 1)
+            + control_share**2 / np.maximum(control_count - 1, 1)
+            + borrowed_share**2 * (1 / np.maximum(donors - 1, 1) + of_scales)
+        )
+        return np.minimum(1 / inverse, min(self.sample.cluster_counts[:2], default=len(self.sample)) - 1)
 
     def _variances(self, influence: sparse.sparray) -> Array:
         return (self._clusters @ influence).power(2).sum(0)
@@ -99,9 +118,3 @@ def _made_up(share: sparse.sparray) -> tuple[sparse.sparray, sparse.sparray]:
     inflation.data = np.sqrt(1 + h / evidence) - 1
     borrowed.data = h * PRIOR_CLUSTERS * h / evidence
     return inflation, borrowed
-
-
-def _welch(variances: list[Array], clusters: list[Array]) -> Array:
-    """The degrees of freedom of a sum of variances, each measured on some number of clusters."""
-    shares = (np.array(variances) + TINY) / (np.sum(variances, axis=0) + len(variances) * TINY)
-    return 1 / (shares**2 / np.maximum(np.array(clusters) - 1, 1)).sum(0)

@@ -1,7 +1,7 @@
 """The effect on each cohort in each period, as a sum of the rows' parts."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,9 @@ from scipy import sparse
 
 from orthostat.core.rows import Array
 from orthostat.data.sample import Sample
+from orthostat.designs.did.adjustment import Adjustment
 from orthostat.designs.did.layout import Comparison, Layout, Side
-from orthostat.designs.did.weighting import LEAST_KEPT, Adjustment, Reweighting, reweight
+from orthostat.designs.did.weighting import Reweighting, reweight
 from orthostat.errors import OrthostatError
 
 # A row's part in one cell takes about this many bytes at the peak.
@@ -53,6 +54,7 @@ class Cells:
         controls: One side in a panel, and two in cross-sections. Their weights are negative where they are
             subtracted. Their residuals, like the earlier rows', are scaled up for what the fit took out of them.
         unmatched: The treated rows and periods that are in no cell.
+        unsupported: Those of them that have a level of a covariate that no control has.
     """
 
     cohort: Array
@@ -61,6 +63,7 @@ class Cells:
     earlier: list[Parts]
     controls: list[Parts]
     unmatched: int
+    unsupported: int
 
     @property
     def event(self) -> Array:
@@ -91,6 +94,8 @@ class RowTotals:
 
 def _add(totals: Array, rows: Array, weight: Array, residual: Array, slopes: Array) -> None:
     """`residual` is rows by periods, and `slopes` trends by periods."""
+    if not residual.shape[1]:
+        return
     sums = np.empty((len(rows), totals.shape[1]))
     sums[:, 0] = residual.shape[1]
     sums[:, 1] = residual.sum(1)
@@ -98,58 +103,59 @@ def _add(totals: Array, rows: Array, weight: Array, residual: Array, slopes: Arr
     totals[rows] += weight[:, None] * sums
 
 
-def _kept_by_centring(shares: Array, own: Array) -> Array:
-    """The share of its variance that a value keeps when a mean with these `shares`, its `own` too, is taken off."""
-    return np.maximum(1 - 2 * own + shares @ shares, LEAST_KEPT)
+class StandIn(NamedTuple):
+    """One side, whose counterfactual is added to the treated's, with a `sign` of 1, or taken from it."""
+
+    side: Side
+    sign: int
+    found: Reweighting
 
 
-def _restored(sample: Sample, side: Side, found: Reweighting) -> Array:
-    """The residuals, scaled to the variance of the noise. With clusters, it is whole clusters that centring shrinks."""
-    kept = found.kept
-    if sample.cluster is not None and side.untreated:
-        cluster = sample.cluster[side.rows]
-        shares = np.bincount(cluster, found.weight)
-        kept = kept * _kept_by_centring(shares, shares[cluster]) / _kept_by_centring(found.weight, found.weight)
-    return found.residual / np.sqrt(kept)[:, None]
+def _stand_ins(comparison: Comparison, adjustment: Adjustment, sample: Sample) -> list[StandIn]:
+    """The controls; and in cross-sections the earlier controls and, last, the cohort's own earlier rows."""
 
+    def controls(side: Side, target: Side) -> Reweighting:
+        return reweight(adjustment, side, target, None if sample.cluster is None else sample.cluster[side.rows])
 
-def _has_spread(sample: Sample, side: Side) -> bool:
-    units = sample.unit[side.rows]
-    return bool(len(units) and (not side.untreated or (units != units[0]).any()))
+    stand_ins = [StandIn(comparison.controls, 1, controls(comparison.controls, comparison.treated))]
+    if comparison.before is None:
+        return stand_ins
+    earlier, earlier_controls = comparison.before
+    found = reweight(adjustment, earlier, comparison.treated, None)
+    # Whatever the earlier rows could not be matched on, their controls are matched to them and not to the treated.
+    matched = controls(earlier_controls, Side(earlier.rows, found.weight, earlier.values))
+    return [*stand_ins, StandIn(earlier_controls, -1, matched), StandIn(earlier, 1, found)]
 
 
 @dataclass(eq=False)
 class _Ledger:
-    """The cells so far."""
+    """The cells so far. `parts` has, by cohort and period, the treated side's and then each stand-in's."""
 
     sample: Sample
     totals: RowTotals
-    # By cohort and period, the treated side's part and then the others'.
     parts: dict[tuple[int, int], list[Part]] = field(default_factory=dict)
-    untreated: list[bool] = field(default_factory=list)
 
     def enter(self, cohort: int, comparison: Comparison, adjustment: Adjustment) -> None:
-        periods, treated, others = comparison
-        mass = treated.weight.sum()
-        after = np.array(periods) >= cohort
-        trends = len(adjustment.trends)
-        effects = treated.values
-        slopes = np.zeros((trends, len(periods)))
-        stand_ins = []
-        for side in others:
-            found = reweight(adjustment, treated, side)
-            effects = effects - side.sign * found.predicted
-            slopes += side.sign * found.slopes[:trends]
-            weight = -side.sign * mass * found.weight
-            stand_ins.append((side.rows, weight, _restored(self.sample, side, found)))
-            if after.any():
-                _add(self.totals.standing_in, side.rows, weight, found.residual[:, after], found.slopes[:trends, after])
-                _add(self.totals.absolute, side.rows, np.abs(weight), found.residual[:, after], slopes[:0])
-        _add(self.totals.treated, treated.rows, treated.weight, effects[:, after], slopes[:, after])
+        treated = comparison.treated
+        stand_ins = _stand_ins(comparison, adjustment, self.sample)
+        level = np.sum([sign * found.level for _, sign, found in stand_ins], axis=0)
+        slopes = np.sum([sign * found.slopes for _, sign, found in stand_ins], axis=0)
+        features = adjustment.regressors(treated).T
+        effects = treated.values - level - (features - np.average(features, 0, treated.weight)) @ slopes
 
-        self.untreated = [side.untreated for side in others]
-        sides = [(treated.rows, treated.weight, effects), *stand_ins]
-        for j, period in enumerate(periods):
+        after = np.array(comparison.periods) >= cohort
+        trends = len(adjustment.trends)
+        _add(self.totals.treated, treated.rows, treated.weight, effects[:, after], slopes[:trends, after])
+        sides = [(treated.rows, treated.weight, effects)]
+        for side, sign, found in stand_ins:
+            weight = -sign * treated.weight.sum() * found.weight
+            restored = found.residual / np.sqrt(found.kept)[:, None]
+            sides.append((side.rows, weight, restored))
+            # Centred again, so that the rows' totals still add up to the estimate.
+            centred = restored[:, after] - found.weight @ restored[:, after]
+            _add(self.totals.standing_in, side.rows, weight, centred, found.slopes[:trends, after])
+            _add(self.totals.absolute, side.rows, np.abs(weight), found.residual[:, after], slopes[:0])
+        for j, period in enumerate(comparison.periods):
             self.parts[cohort, period] = [Part(rows, weight, residual[:, j]) for rows, weight, residual in sides]
 
 
@@ -163,36 +169,53 @@ def _require_room(layout: Layout) -> None:
         )
 
 
-def _comparisons(layout: Layout, sample: Sample, cohort: int, live: Array) -> Iterator[Comparison]:
-    """None for a cohort that cannot be followed past its adoption, whose placebos would test nothing of use."""
-    possible = [
-        comparison
-        for comparison in layout.comparisons(cohort, live)
-        if len(comparison.treated.rows) and all(_has_spread(sample, side) for side in comparison.others)
-    ]
-    if any(comparison.periods[-1] >= cohort for comparison in possible):
-        yield from possible
+def _is_possible(comparison: Comparison, sample: Sample) -> bool:
+    """It needs treated rows, and controls in two clusters to show a spread."""
+    controls = [comparison.controls, *(comparison.before or ())[1:]]
+    units = [sample.unit[side.rows] for side in controls]
+    return len(comparison.treated.rows) > 0 and all((own != own[:1]).any() for own in units)
 
 
-def estimate_cells(layout: Layout, sample: Sample, trends: Array, odds: Array, live: Array) -> tuple[Cells, RowTotals]:
-    """`trends` and `odds` are as in `Adjustment`. Only the `live` rows are used."""
+def _comparisons(
+    layout: Layout, sample: Sample, cohort: int, live: Array, adjustment: Adjustment
+) -> tuple[list[Comparison], int]:
+    """The cohort's comparisons, and how many treated observations they leave out for their levels.
+
+    A cohort that cannot be followed past its adoption has none, since its placebos would test nothing of use.
+    """
+    comparisons = []
+    unsupported = 0
+    for comparison in layout.comparisons(cohort, live):
+        if not _is_possible(comparison, sample):
+            continue
+        supported = adjustment.supported(comparison.treated, comparison.controls)
+        unsupported += int(np.count_nonzero(~supported)) * sum(period >= cohort for period in comparison.periods)
+        if supported.any():
+            comparisons.append(comparison._replace(treated=comparison.treated.only(supported)))
+    followed = any(comparison.periods[-1] >= cohort for comparison in comparisons)
+    return comparisons if followed else [], unsupported
+
+
+def estimate_cells(layout: Layout, sample: Sample, shared: Adjustment, live: Array) -> tuple[Cells, RowTotals]:
+    """Each cohort adds its own lines to the `shared` adjustment. Only the `live` rows are used."""
     _require_room(layout)
-    ledger = _Ledger(sample, RowTotals.zeros(len(sample), len(trends)))
+    ledger = _Ledger(sample, RowTotals.zeros(len(sample), len(shared.trends)))
+    unsupported = 0
     for cohort in layout.adoption.cohorts:
-        adjustment = Adjustment(layout.covariates(sample, cohort), trends, odds)
-        for comparison in _comparisons(layout, sample, cohort, live):
+        adjustment = replace(shared, lines=layout.covariates(sample, cohort))
+        comparisons, left_out = _comparisons(layout, sample, cohort, live, adjustment)
+        unsupported += left_out
+        for comparison in comparisons:
             ledger.enter(cohort, comparison, adjustment)
     if not ledger.parts:
         raise OrthostatError(
-            "No treated unit or group can be compared: each needs an outcome just before adoption and one after it, "
-            "and at least 2 untreated ones, in different clusters, that have outcomes in both of those periods."
+            "No treated unit or group can be compared. Each needs an outcome just before adoption and one after it, "
+            "and overlap with at least 2 untreated ones, in different clusters, that have outcomes in both periods."
         )
 
     keys = sorted(ledger.parts)
     cohort, period = np.array(keys).T
     treated, *others = (Parts.of(side, len(sample)) for side in zip(*(ledger.parts[key] for key in keys)))
-    earlier = [parts for parts, untreated in zip(others, ledger.untreated) if not untreated]
-    controls = [parts for parts, untreated in zip(others, ledger.untreated) if untreated]
     wanted = np.count_nonzero(layout.observations.treated & live[layout.row])
     compared = np.diff(treated.weight.indptr)[period >= cohort].sum()
-    return Cells(cohort, period, treated, earlier, controls, int(wanted - compared)), ledger.totals
+    return Cells(cohort, period, treated, others[2:], others[:2], int(wanted - compared), unsupported), ledger.totals

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from orthostat.data.dataset import Dataset
+from orthostat.designs.did.adoption import Adoption
 from orthostat.diagnostics.checks import ENOUGH_CLUSTERS, Check
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.tidy import simes
@@ -13,7 +15,7 @@ UNMEASURED_OVERLAP = Check(
     np.nan,
     "unknown",
     "Too few adopt, or too few do not, to learn propensities. Where the controls are unlike the treated, the "
-    "adjustment extrapolates, and the intervals widen.",
+    "adjustment extrapolates: see the balance check.",
 )
 
 
@@ -49,16 +51,16 @@ def parallel_trends(p_value: float) -> Check:
     return Check(name, p_value, "fail" if p_value < 0.001 else "warn", message)
 
 
-def adopters(treated: int, untreated: int, independent_rows: bool) -> Check:
-    """`independent_rows` says that a group's rows are counted one by one."""
+def adopters(dataset: Dataset, adoption: Adoption) -> Check:
     name = "adopters"
-    counts = f"{treated:,} adopt, and {untreated:,} serve only as controls."
-    if independent_rows:
+    if not dataset.unit and not dataset.encoder.clusters.levels:
         message = (
-            f"Of the groups, {counts} The errors count their rows as independent, so they leave out any shock to a "
-            "whole group in one period. That takes at least 3 control groups to measure."
+            f"There are only {len(adoption.start)} groups. The errors count their rows as independent, so they leave "
+            "out any shock to a whole group in one period. That takes at least 3 control groups to measure."
         )
-        return Check(name, treated, "warn", message)
+        return Check(name, adoption.followed.sum(), "warn", message)
+    untreated, treated = dataset.units
+    counts = f"Of the clusters, {treated:,} have adopters, and {untreated:,} have units that serve only as controls."
     if treated >= ENOUGH_CLUSTERS:
         return Check(name, treated, "ok", f"{counts} Small cohorts take part of their spread from the controls.")
     message = (

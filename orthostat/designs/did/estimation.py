@@ -12,17 +12,17 @@ from orthostat.designs.did.reading import read
 from orthostat.designs.did.result import DidResult
 from orthostat.designs.did.sections import read_sections
 from orthostat.designs.steps import cross_fit, finished, read_roles
+from orthostat.errors import warn
 
-# With fewer rows than this, cross-fitting is repeated until the repeats together have as many, or there are the most.
-STEADY_ROWS = 500
-MOST_REPEATS = 10
+# With fewer rows than this, cross-fitting is repeated until the repeats together have as many.
+STEADY_ROWS = 200
 
 
 def _steadied(call: DidCall, loss: Differences) -> DidCall:
     """With few units, one random split would move the estimate by much of its standard error."""
     if not loss.nuisances or call.scheme != "dml2" or not isinstance(call.folds, Integral | None):
         return call
-    return replace(call, repeats=max(call.repeats, min(ceil(STEADY_ROWS / loss.dataset.nobs), MOST_REPEATS)))
+    return replace(call, repeats=max(call.repeats, ceil(STEADY_ROWS / loss.dataset.nobs)))
 
 
 def estimate(call: DidCall) -> DidResult:
@@ -32,4 +32,9 @@ def estimate(call: DidCall) -> DidResult:
     loss = Differences(dataset, layout)
     fit = finished(cross_fit(_steadied(call, loss), loss.dataset, loss))
     assert loss.cells is not None
+    if loss.cells.unsupported:
+        warn(
+            f"{loss.cells.unsupported:,} treated observations have a level of a covariate that none of their controls "
+            "has. They are left out, and the effects are for the rest."
+        )
     return DidResult(fit, str(call), Aggregator(loss.cells, layout, fit.prepared.held), call.control)

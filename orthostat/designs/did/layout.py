@@ -1,7 +1,7 @@
 """What a panel and repeated cross-sections have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,9 @@ from orthostat.core.rows import Array
 from orthostat.data.sample import Sample
 from orthostat.designs.did.adoption import Adoption
 from orthostat.designs.did.reading import Observations
+from orthostat.errors import OrthostatError
+
+MOST_LEVELS = 1000
 
 
 class Side(NamedTuple):
@@ -18,23 +21,47 @@ class Side(NamedTuple):
 
     Attributes:
         values: Their outcomes or changes, rows by the comparison's periods.
-        sign: With which their mean enters the treated rows' counterfactual.
-        untreated: Whether they are controls, and not the cohort's own earlier rows.
+        within: Their groups, if only differences within those are to be adjusted for.
     """
 
     rows: Array
     weight: Array
     values: Array
-    sign: int = 1
-    untreated: bool = True
+    within: Array | None = None
+
+    def only(self, kept: Array) -> "Side":
+        return Side(self.rows[kept], self.weight[kept], self.values[kept])
 
 
 class Comparison(NamedTuple):
-    """One cohort's effect in each of some periods is the treated side's mean, less the others' signed means."""
+    """One cohort's effect in each of some periods is the gap between the treated and the controls.
+
+    In a panel the values are changes. In cross-sections, the gap between the two sides `before` is subtracted.
+    """
 
     periods: list[int]
     treated: Side
-    others: list[Side]
+    controls: Side
+    before: tuple[Side, Side] | None = None
+
+
+def standardized(values: Array) -> Array:
+    return (values - values.mean()) / (values.std() or 1.0)
+
+
+def lines_of(sample: Sample) -> dict[str, Array]:
+    """The features by name, and an indicator for each level of the factors that have no features."""
+    lines = dict(zip(sample.x.names, sample.x.values))
+    if sample.levels is None:
+        return lines
+    if sample.levels.count > MOST_LEVELS:
+        raise OrthostatError(
+            f"The factors among the controls have {sample.levels.count:,} levels, and `did` can adjust each comparison "
+            f"for at most {MOST_LEVELS:,}. Merge some. A unit's own level needs no control: differencing removes it."
+        )
+    for codes in sample.levels.codes.T:
+        lines |= {f"level {code}": (codes == code) * 1.0 for code in np.unique(codes)[1:]}
+    return lines
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +92,10 @@ class Layout(ABC):
 
     def covariates(self, sample: Sample, cohort: int) -> Array:
         """What the cohort's comparisons adjust for linearly, standardized: columns by n."""
-        x = sample.x
-        return np.array([x.standardized(j) for j in range(x.width)]).reshape(x.width, len(sample))
+        return np.reshape([standardized(line) for line in self._lines(sample, cohort)], (-1, len(sample)))
+
+    def _lines(self, sample: Sample, cohort: int) -> Iterable[Array]:
+        return lines_of(sample).values()
 
     def untouched_means(self) -> Array:
         """Each adopter's mean outcome in each period, or NaN where it is unseen or touched by the treatment."""

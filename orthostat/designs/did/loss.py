@@ -9,6 +9,7 @@ from orthostat.core.risk import LOGISTIC, Risk
 from orthostat.core.rows import Array, Rows
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Quantity, Sample
+from orthostat.designs.did.adjustment import Adjustment
 from orthostat.designs.did.cells import Cells, estimate_cells
 from orthostat.designs.did.layout import Layout
 from orthostat.fitting.assignment import Assignment
@@ -18,11 +19,13 @@ from orthostat.fitting.nuisance import Nuisance
 from orthostat.fitting.population import TREATED, Population
 from orthostat.inference.sandwich import TINY
 
-# A learner is asked only where it has this many rows, in this many clusters. Otherwise the lines adjust alone.
-FEWEST_ROWS = 15
+# A learner is asked only where it has this many rows, in this many clusters.
+FEWEST_ROWS = 50
 FEWEST_CLUSTERS = 4
 # For a chance, each answer needs this many rows.
 FEWEST_ANSWERS = 25
+# On fewer rows than this a flexible learner finds few curves, so each cell's regression has some of its own.
+SMALL_SAMPLE = 400
 LEAST_CHANCE = 1e-4
 
 
@@ -126,8 +129,9 @@ class Differences(Loss):
         sample = crossfit(rows, *self.nuisances).held
         noise = np.array([self._noise(sample, trend) for trend in self.trends])
         trends = self._trend_values(sample)
-        live = crossfit.held_out(sample)
-        cells, totals = estimate_cells(self.layout, sample, (trends / noise).T, self._log_odds(sample), live)
+        curved = len(sample) < SMALL_SAMPLE and not crossfit.learners["outcome"].parametric
+        shared = Adjustment(np.zeros((0, len(sample))), (trends / noise).T, self._log_odds(sample), curved)
+        cells, totals = estimate_cells(self.layout, sample, shared, crossfit.held_out(sample))
         self.cells = self.cells or cells
 
         # With the trends and the odds taken out here and put back in `scores`, the scores move as the nuisances do.

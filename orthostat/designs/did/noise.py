@@ -15,8 +15,8 @@ from orthostat.inference.sandwich import TINY
 # A cell with more treated clusters than this, in effect, would borrow next to nothing.
 MANY_CLUSTERS = 40
 MOST_DONORS = 1000
-# A cluster's own history is weighed against its size's as if the latter were this many periods.
-PRIOR_PERIODS = 4
+# A cluster's own history is weighed against its size's as if the latter were one of these numbers of periods.
+PRIOR_PERIODS = (0.5, 4)
 
 
 def membership(sample: Sample) -> sparse.csr_array:
@@ -44,8 +44,8 @@ def _steps(layout: Layout, sample: Sample) -> tuple[Array, Array]:
     return np.where(seen & (spread > 0), centred / (spread + TINY), np.nan), shares.sum(1)
 
 
-def relative_variances(layout: Layout, sample: Sample) -> Array:
-    """Each cluster's noise variance over the typical one's.
+def relative_variances(layout: Layout, sample: Sample) -> tuple[Array, Array]:
+    """Each cluster's noise variance over the typical one's, and the inverse of that ratio's degrees of freedom.
 
     A small cluster is first taken to be as noisy as a + b / size says (Ferman and Pinto), and a large one to be
     typical. Its own changes before adoption then have their say.
@@ -61,9 +61,10 @@ def relative_variances(layout: Layout, sample: Sample) -> Array:
     # A steady drift is left out, or a cohort whose trend differs would excuse itself.
     degrees = np.maximum(counts - 1, 0)
     scatter = squares - steps.sum(1) ** 2 / np.maximum(counts, 1)
-    variance = (PRIOR_PERIODS * by_size + scatter) / (PRIOR_PERIODS + degrees)
-    # The allowance that a t distribution would make for that estimate's own error.
-    return variance * (1 + 2 * degrees / (PRIOR_PERIODS + degrees) ** 2)
+    # It takes little to show that a cluster is noisier than expected, and more to show that it is quieter.
+    variance = np.max([(prior * by_size + scatter) / (prior + degrees) for prior in PRIOR_PERIODS], axis=0)
+    from_history = np.maximum(1 - by_size / variance, 0)
+    return variance, from_history**2 / np.maximum(degrees, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,18 +75,20 @@ class Noise:
         thin: Which cells those are.
         covariance: Of a typical control cluster's changes, across those cells.
         scale: Each cluster's standard deviation over the typical one's.
+        inverse_df: Of that ratio.
     """
 
     thin: Array
     covariance: Array
     scale: Array
+    inverse_df: Array
 
     @classmethod
     def measure(cls, cells: Cells, layout: Layout, sample: Sample) -> Self:
         clusters = membership(sample)
         thin = np.flatnonzero(effective_counts(clusters @ cells.treated.weight) < MANY_CLUSTERS)
         if not len(thin):
-            return cls(thin, np.zeros((0, 0)), np.ones(clusters.shape[0]))
+            return cls(thin, np.zeros((0, 0)), np.ones(clusters.shape[0]), np.zeros(clusters.shape[0]))
         donors = np.flatnonzero(clusters @ sum(np.abs(side.weight[:, thin]).sum(1) for side in cells.controls))
         stride = -(-len(donors) // MOST_DONORS)
         donating = clusters[donors[::stride]]
@@ -94,4 +97,5 @@ class Noise:
         changes = np.sum([total / np.maximum(mass, TINY) for total, mass in zip(totals, masses)], axis=0)
         seen = np.any(masses, axis=0) * 1.0
         covariance = changes.T @ changes / np.maximum(seen.T @ seen, 1)
-        return cls(thin, covariance, np.sqrt(relative_variances(layout, sample)))
+        variances, inverse_df = relative_variances(layout, sample)
+        return cls(thin, covariance, np.sqrt(variances), inverse_df)

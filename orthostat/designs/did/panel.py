@@ -1,7 +1,7 @@
 """A panel: the sample has a row for each unit, and each comparison is of changes within units."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,9 @@ from orthostat.data.columns import is_missing
 from orthostat.data.dataset import Dataset
 from orthostat.data.encoder import Encoder
 from orthostat.data.sample import Sample, Source
-from orthostat.designs.did.layout import Comparison, Layout, Side
+from orthostat.designs.did.layout import Comparison, Layout, Side, lines_of
 from orthostat.designs.did.reading import LongData, dataset_of
-from orthostat.errors import OrthostatError
+from orthostat.errors import OrthostatError, quietly
 from orthostat.inference.sandwich import TINY
 from orthostat.numerics.levels import series
 
@@ -29,11 +29,13 @@ class Panel(Layout):
     """`outcome` and `weight` are periods by units, and 0 where a unit is not seen.
 
     Attributes:
-        later: By cohort and then by name, the features whose values in its reference period differ from the sample's.
+        names: Of the sample's features.
+        later: By cohort and then by name, the features in its reference period, where they differ from the sample's.
     """
 
     outcome: Array
     weight: Array
+    names: frozenset[str]
     later: dict[int, dict[str, Array]]
 
     def comparisons(self, cohort: int, live: Array) -> Iterator[Comparison]:
@@ -54,19 +56,17 @@ class Panel(Layout):
             treated = np.flatnonzero((weight > 0) & members)
             controls = np.flatnonzero((weight > 0) & ~members)
             sides = [Side(rows, weight[rows], changes[:, rows].T) for rows in (treated, controls)]
-            yield Comparison(periods, sides[0], sides[1:])
+            yield Comparison(periods, sides[0], sides[1])
 
-    def covariates(self, sample: Sample, cohort: int) -> Array:
+    def _lines(self, sample: Sample, cohort: int) -> Iterable[Array]:
         """As of the cohort's reference period. A modifier that has changed keeps its own values too."""
-        later = self.later.get(cohort, {})
-        rows = []
-        for j, (column, own) in enumerate(zip(sample.x.columns, super().covariates(sample, cohort))):
-            if column.name not in later or j < sample.modifier_count:
-                rows.append(own)
-            if column.name in later:
-                values = later[column.name]
-                rows.append((values - values.mean()) / (values.std() or 1.0))
-        return np.array(rows).reshape(len(rows), len(sample))
+        if cohort not in self.later:
+            return super()._lines(sample, cohort)
+        # A benchmark takes some features out of the sample.
+        left_out = self.names.difference(sample.x.names)
+        later = {name: line for name, line in self.later[cohort].items() if name not in left_out}
+        modifiers = zip(sample.modifiers.names, sample.modifiers.values)
+        return [*later.values(), *(line for name, line in modifiers if not np.array_equal(line, later.get(name, [])))]
 
     def trends(self, sample: Sample) -> list[Array]:
         """Each unit's slope on each of the patterns, over its untreated periods and net of each period's mean."""
@@ -92,6 +92,8 @@ def _patterns(sample: Sample, steps: Array) -> Array:
     """
     chosen = subsample(sample, PATTERN_UNITS)
     steps = steps[np.searchsorted(sample.position, chosen.position)]
+    if not chosen.x.width:
+        return np.linspace(0, 1, steps.shape[1] + 1)[None]
     basis = series(chosen.x, rich=True)
     orthonormal = np.linalg.qr(basis.T)[0]
     lines = 1 + chosen.x.width
@@ -121,19 +123,24 @@ def _covariate_rows(long: LongData) -> Array:
     return np.take_along_axis(table, latest, axis=1)
 
 
-def _later_features(encoder: Encoder, sample: Sample, frame: pd.DataFrame) -> dict[str, Array]:
-    """The features of these rows, one for each unit, that differ from the sample's. An unusable value does not."""
-    changed = {}
-    for name, own, later in zip(sample.x.names, sample.x.values, encoder.kept_columns(frame)):
-        later = np.where(np.isfinite(later), later, own)
-        if not np.array_equal(later, own):
-            changed[name] = later
-    return changed
+def _later_lines(long: LongData, sources: Array, own: Array) -> dict[int, dict[str, Array]]:
+    """The features of each cohort whose reference period has other covariates than the rows `own`."""
+    roles = replace(long.roles, treatment=None, cluster=())
+    first = long.frame[roles.covariates].iloc[own].reset_index(drop=True)
+    later = {}
+    for cohort in long.adoption.cohorts[1:]:
+        frame = long.frame[roles.columns].iloc[sources[:, long.adoption.reference(cohort)]].reset_index(drop=True)
+        if not frame[roles.covariates].equals(first):
+            # Levels, and which terms are redundant, may have changed too.
+            with quietly():
+                later[cohort] = lines_of(Encoder(roles, frame).encode(Source(frame), np.ones(len(frame), bool)))
+    return later
 
 
 def read_panel(long: LongData, unit: str) -> tuple[Dataset, Panel]:
     """A unit's row in the sample is from the last period before anyone's treatment."""
-    lacking = _covariate_rows(long)[:, 0] < 0
+    sources = _covariate_rows(long)
+    lacking = sources[:, 0] < 0
     if lacking.any() and long.roles.missing == "raise":
         raise OrthostatError(f"{lacking.sum():,} of {unit!r} have missing covariates in every period before treatment.")
     long = long.keeping(~lacking, f"of {unit!r} with missing covariates in every period before treatment")
@@ -141,7 +148,7 @@ def read_panel(long: LongData, unit: str) -> tuple[Dataset, Panel]:
     rows = long.rows
     if not len(adoption.cohorts):
         raise OrthostatError(f"No treated {unit!r} is left with an untreated one to compare it with.")
-    sources = _covariate_rows(long)
+    sources = sources[~lacking]
     own = sources[:, adoption.reference(adoption.cohorts[0])]
     for name in long.roles.cluster:
         codes = pd.factorize(long.frame[name])[0]
@@ -152,12 +159,6 @@ def read_panel(long: LongData, unit: str) -> tuple[Dataset, Panel]:
     units = np.arange(len(own))
     mean_weight = np.bincount(rows.adopter, rows.weight) / np.bincount(rows.adopter)
     dataset = dataset_of(long, source, np.ones(len(own), bool), adoption.followed, mean_weight, unit)
-    covariates = long.frame[long.roles.covariates]
-    later = {
-        cohort: _later_features(
-            dataset.encoder, dataset.rows.held, covariates.iloc[sources[:, adoption.reference(cohort)]]
-        )
-        for cohort in adoption.cohorts[1:]
-    }
+    names = frozenset(dataset.rows.held.x.names)
     outcome, weight = (rows.spread(values, long.shape, 0.0).T.copy() for values in (rows.y, rows.weight))
-    return dataset, Panel(adoption, rows, rows.adopter, units, outcome, weight, later)
+    return dataset, Panel(adoption, rows, rows.adopter, units, outcome, weight, names, _later_lines(long, sources, own))

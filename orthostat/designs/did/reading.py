@@ -65,7 +65,7 @@ class LongData:
 def _periods(column: pd.Series) -> pd.Index:
     periods = distinct(column)
     if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
-        return periods
+        return pd.Index(periods, dtype=object)
     if periods.inferred_type in ("string", "mixed", "mixed-integer"):
         raise OrthostatError(
             f"{column.name!r} is text, which has no order in time. Use numbers, dates or an ordered category."
@@ -94,6 +94,8 @@ def _treatment_table(rows: tuple[Array, Array], treated: Array, shape: tuple[int
 def read(call: DidCall, roles: Roles, frame: pd.DataFrame) -> LongData:
     """A panel needs covariates only before adoption, so only cross-sections lose rows to them here."""
     require_columns(frame, [call.adopter, call.time], "`did`")
+    for name in {call.adopter, call.time}.intersection(roles.controls.declared_factors):
+        raise OrthostatError(f"`did` already allows for an effect of each {name!r}. Leave C({name}) out.")
     needed = replace(roles, extras=(*roles.extras, call.adopter, call.time))
     usable, lost = (needed if call.unit is None else replace(needed, missing="keep")).usable(frame)
     dropped = account_for(lost, int(usable.sum()), roles.missing)

@@ -16,7 +16,7 @@ from orthostat.designs.did.cells import Cells
 from orthostat.designs.did.twoway import two_way_regression
 from orthostat.diagnostics.balance import balance_check
 from orthostat.diagnostics.checks import Check
-from orthostat.errors import OrthostatError
+from orthostat.errors import OrthostatError, listing
 from orthostat.fitting.population import TREATED, Population
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.overlap import lack_of_support, require_support
@@ -181,6 +181,12 @@ class DidResult(SensitiveResult):
         """
         from orthostat.designs.did.bounds import trend_bounds
 
+        if not self._adoption.evenly_spaced:
+            raise OrthostatError(
+                f"The periods {listing(self._adoption.periods)} are unevenly spaced, so a gap in trends over one step "
+                "says nothing of another. Keep evenly spaced ones, or make them an ordered category to count each "
+                "step alike."
+            )
         return trend_bounds(self._by_event(), self._reference, relative, smoothness, event, level)
 
     @property
@@ -189,11 +195,7 @@ class DidResult(SensitiveResult):
 
     def _design_checks(self) -> list[Check]:
         p_value = self.pretrends()["p_value"].iloc[0] if self._testable else np.nan
-        followed = self._adoption.followed
-        dataset = self._fit.dataset
-        independent_rows = not dataset.unit and not dataset.encoder.clusters.levels
-        adopters = checks.adopters(followed.sum(), (~followed).sum(), independent_rows)
-        own = [checks.parallel_trends(p_value), adopters]
+        own = [checks.parallel_trends(p_value), checks.adopters(self._fit.dataset, self._adoption)]
         if self._fit.loss.assignment:
             return [*super()._design_checks(), *own]
         return [checks.UNMEASURED_OVERLAP, balance_check(self._fit), *own] if self._aggregator.sample.x.width else own

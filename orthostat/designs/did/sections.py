@@ -11,6 +11,7 @@ from orthostat.data.sample import Sample, Source
 from orthostat.designs.did.layout import Comparison, Layout, Side
 from orthostat.designs.did.reading import LongData, dataset_of
 from orthostat.errors import OrthostatError
+from orthostat.numerics.absorption import Absorber
 from orthostat.numerics.levels import series
 from orthostat.numerics.newton import solve
 
@@ -49,8 +50,9 @@ class CrossSections(Layout):
                 continue
             treated, before = self._sides(now, by_period[reference], self.adoption.start == cohort)
             controls, controls_before = self._sides(now, by_period[reference], self.adoption.controls(cohort, period))
-            others = [before._replace(untreated=False), controls, controls_before._replace(sign=-1)]
-            yield Comparison([period], treated, others)
+            # A cohort may have too few groups to show what a difference between groups does.
+            before = before._replace(within=self.observations.adopter[before.rows])
+            yield Comparison([period], treated, controls, (before, controls_before))
 
     def trends(self, sample: Sample) -> list[Array]:
         """Outcomes about their period's mean: the controls' late and early on, and the followed groups' beforehand."""
@@ -66,20 +68,31 @@ class CrossSections(Layout):
         return responses
 
 
-def _group_levels(long: LongData, sample: Sample) -> Array:
-    """Each group's mean residual, before treatment, from each period's regression on the covariates.
+def _slopes(regressors: Array, outcome: Array, weight: Array) -> Array:
+    """A slight ridge gives a regressor with no variation left, of an original variance of 1, no slope."""
+    weighted = regressors * weight
+    return solve(weighted @ regressors.T + 1e-8 * weight.sum() * np.eye(len(regressors)), weighted @ outcome)
 
-    Levels cancel from every comparison on average. Taking them out first keeps them from adding noise.
+
+def _group_levels(long: LongData, sample: Sample) -> Array:
+    """Each group's fixed effect before treatment, beside the periods' and the covariates'.
+
+    With the levels left in, a comparison's slopes would mix differences between groups with those within them.
     """
-    rows = long.rows
-    weight = rows.weight * long.adoption.untouched[rows.adopter, rows.period]
-    residual = np.zeros(len(rows))
-    for period in np.unique(rows.period[weight > 0]):
-        own = np.flatnonzero((rows.period == period) & (weight > 0))
-        lines = series(sample.x[own], rich=False)
-        weighted = lines * weight[own]
-        residual[own] = rows.y[own] - solve(weighted @ lines.T, weighted @ rows.y[own]) @ lines
-    return np.bincount(rows.adopter, weight * residual) / np.bincount(rows.adopter, weight)
+    untouched = np.flatnonzero(long.adoption.untouched[long.rows.adopter, long.rows.period])
+    rows = long.rows[untouched]
+    lines = series(sample.x[untouched], rich=False)
+    mass = np.bincount(rows.adopter, rows.weight)
+    within = Absorber([rows.adopter, rows.period], rows.weight).within(np.vstack([rows.y, lines[1:]]))
+    net = rows.y - _slopes(within[1:], within[0], rows.weight) @ lines[1:]
+    levels = np.bincount(rows.adopter, rows.weight * net) / mass
+
+    # Slopes that change over time leave a trace of each row's own covariates in those levels. This takes it out.
+    residual = rows.y - levels[rows.adopter]
+    for period in np.unique(rows.period):
+        own = np.flatnonzero(rows.period == period)
+        residual[own] -= _slopes(lines[:, own], residual[own], rows.weight[own]) @ lines[:, own]
+    return levels + np.bincount(rows.adopter, rows.weight * residual) / mass
 
 
 def read_sections(long: LongData, group: str) -> tuple[Dataset, CrossSections]:

@@ -35,13 +35,14 @@ def describe(story: Story, writer: Writer, aggregator: Aggregator, control: str)
         f"{label(periods[cohort])} ({np.count_nonzero(adoption.start == cohort):,})"
         for cohort in np.unique(aggregator.cells.cohort)
     ]
+    spacing = "" if adoption.evenly_spaced else "; unevenly spaced, and each counts as one step"
     unmatched = aggregator.cells.unmatched
     treated = np.count_nonzero(layout.observations.treated)
     story.facts |= {
         "Treatment": f"{writer.treatment}, in {treated:,} observations",
         "Observations": len(layout.observations),
         "Units" if len(layout.adopter) < len(layout.observations) else "Groups": len(adoption.start),
-        "Periods": f"{len(periods):,}, from {label(periods[0])} to {label(periods[-1])}",
+        "Periods": f"{len(periods):,}, from {label(periods[0])} to {label(periods[-1])}{spacing}",
         "Adoption": writer.listed(cohorts),
         "Compared with": CONTROLS[control],
         "Anticipation": adoption.anticipation or "",

@@ -1,66 +1,52 @@
-"""Make one side of a comparison stand for the treated: tilt its weights, and regress for what imbalance is left."""
+"""Make one side of a comparison stand for another: tilt its weights, and regress for what imbalance is left."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import Array, group_sums
+from orthostat.designs.did.adjustment import REACH, Adjustment
 from orthostat.designs.did.layout import Side
+from orthostat.inference.sandwich import TINY
 from orthostat.numerics.newton import solve
 
-# An outlying value counts in the tilt as if it were this many standard deviations out.
-REACH = 3.0
 # The tilt is found on at most about this many rows. The regression, on all of them, makes up the difference.
 TILTING_ROWS = 5000
 NEWTON_STEPS = 30
 # With about this many rows on a side, the tilt is halved: uneven weights would cost more than they could mend.
 FEW_ROWS = 20
+# How much the curves may explain together, relative to the noise. Each is equally likely beforehand.
+CURVE_SIGNALS = 4.0 ** np.arange(-4, 3)
 # No residual is taken to have kept less of its variance than this.
 LEAST_KEPT = 0.05
 
 
-@dataclass(frozen=True, eq=False)
-class Adjustment:
-    """The features that a cohort's comparisons adjust for, each kind by n.
-
-    Attributes:
-        lines: The covariates, standardized.
-        trends: The learners' out-of-fold trends, in units of the noise about them.
-        odds: The learners' out-of-fold log odds of adopting.
-    """
-
-    lines: Array
-    trends: Array
-    odds: Array
-
-    def tilting(self, rows: Array) -> Array:
-        return np.vstack([self.lines[:, rows], self.trends[:, rows], self.odds[:, rows]])
-
-    def regressors(self, rows: Array) -> Array:
-        return np.vstack([self.trends.take(rows, 1), self.lines.take(rows, 1)])
-
-
 class Reweighting(NamedTuple):
-    """One side, standing in for the treated.
+    """One side, standing in for another.
 
     Attributes:
         weight: Each row's weight in the counterfactual. They sum to 1.
+        level: That counterfactual, in each period.
+        slopes: On the regressors, regressors by periods.
         residual: Rows by periods, with a mean of zero under those weights.
         kept: The share of each row's noise variance that is left in its residual.
-        slopes: On the regressors, regressors by periods.
-        predicted: The fit for the treated rows, rows by periods.
     """
 
     weight: Array
+    level: Array
+    slopes: Array
     residual: Array
     kept: Array
-    slopes: Array
-    predicted: Array
 
 
 def effective_size(weight: Array) -> float:
     return float(weight.sum() ** 2 / (weight**2).sum())
+
+
+def _tilted(weight: Array, index: Array) -> Array:
+    shares = weight * np.exp(index - index.max())
+    return shares / shares.sum()
 
 
 def _tilt_slopes(gaps: Array, weight: Array, penalty: Array) -> Array:
@@ -87,54 +73,75 @@ def _tilt_slopes(gaps: Array, weight: Array, penalty: Array) -> Array:
     return slopes
 
 
-def _tilted(weight: Array, index: Array) -> Array:
-    shares = weight * np.exp(index - index.max())
-    return shares / shares.sum()
+def tilt(adjustment: Adjustment, side: Side, target: Side) -> Array:
+    """The side's weights times exp(linear index), summing to 1, such that its means approach the target's.
 
-
-def tilt(adjustment: Adjustment, treated: Side, side: Side) -> Array:
-    """The side's weights times exp(linear index), summing to 1, such that its means approach the treated's.
-
-    They are the odds of being treated. A normal prior on the slopes keeps them near even where rows are few.
+    The factors are the odds of being treated. A normal prior on the slopes keeps them near even where rows are few.
     """
-    lines = len(adjustment.lines)
-    own = adjustment.tilting(side.rows)
+    own = adjustment.tilting(side)
     if not len(own):
         return side.weight / side.weight.sum()
     scale = np.maximum(own.std(1, keepdims=True), 1)
-    target = np.clip(adjustment.tilting(treated.rows) / scale, -REACH, REACH) @ treated.weight / treated.weight.sum()
-    gaps = np.clip(own / scale, -REACH, REACH) - target[:, None]
-    # The lines share one unit of prior variance in the log odds, and each learned index has one of its own.
-    precision = np.where(np.arange(len(own)) < lines, lines, 1)
-    noise = 1 / effective_size(treated.weight) + 1 / effective_size(side.weight)
-    penalty = precision * noise + (FEW_ROWS * noise) ** 2
+    wanted = np.clip(adjustment.tilting(target) / scale, -REACH, REACH) @ target.weight / target.weight.sum()
+    gaps = np.clip(own / scale, -REACH, REACH) - wanted[:, None]
+    noise = 1 / effective_size(target.weight) + 1 / effective_size(side.weight)
+    penalty = adjustment.tilt_precision() * noise + (FEW_ROWS * noise) ** 2
     stride = -(-len(side.rows) // TILTING_ROWS)
     return _tilted(side.weight, _tilt_slopes(gaps[:, ::stride], side.weight[::stride], penalty) @ gaps)
 
 
-def reweight(adjustment: Adjustment, treated: Side, side: Side) -> Reweighting:
-    """Regress the side's values on the trends and lines, under the tilt, and read the fit at the treated's mean.
-
-    That is the doubly robust estimate, and is linear in the values. The lines are shrunk only as their number nears
-    the rows'. A trend is shrunk if it barely stands out from the noise, so that a chance fit adds none.
-    """
-    shares = tilt(adjustment, treated, side)
-    treated_features = adjustment.regressors(treated.rows)
-    target = treated_features @ treated.weight / treated.weight.sum()
-    design = np.vstack([np.ones(len(shares)), adjustment.regressors(side.rows) - target[:, None]])
+def _curve_penalty(design: Array, shares: Array, values: Array, penalty: Array) -> Array:
+    """For the regressors after those that `penalty` covers: the inverse of their posterior mean prior variance."""
+    plain, curves = np.split(design, [len(penalty)])
+    if not len(curves):
+        return np.zeros(0)
     rows = effective_size(shares)
-    lines = len(adjustment.lines)
-    penalty = np.concatenate([[0], np.full(len(adjustment.trends), 1 / rows), np.full(lines, (lines / rows) ** 2 / 4)])
+    both = np.vstack([curves, values.T])
+    both = both - solve((plain * shares) @ plain.T + np.diag(penalty), (plain * shares) @ both.T).T @ plain
+    curves, values = np.split(both, [len(curves)])
+    variances, axes = np.linalg.eigh((curves * shares) @ curves.T)
+    projections = axes.T @ (curves * shares) @ values.T
+
+    penalties = len(curves) / (rows * CURVE_SIGNALS[:, None])
+    unexplained = values**2 @ shares - (1 / (variances + penalties)) @ projections**2
+    # The periods' changes share most of their noise, so together they count as one.
+    fit = np.log(np.maximum(unexplained, TINY)).mean(1)
+    evidence = -max(rows - len(plain), 1) / 2 * fit - np.log1p(np.maximum(variances, 0) / penalties).sum(1) / 2
+    return np.full(len(curves), np.exp(softmax(evidence) @ np.log(penalties[:, 0])))
+
+
+def _kept(design: Array, smoother: Array, own: Array) -> Array:
+    """The variance of each row's residual, if each column of `smoother` answers to a shock of unit variance.
+
+    `own` is the column of each row's own shock.
+    """
+    leverage = np.einsum("pn,pn->n", design, own)
+    fit_variance = np.einsum("pn,pn->n", design, smoother @ smoother.T @ design)
+    return np.maximum(1 - 2 * leverage + fit_variance, LEAST_KEPT)
+
+
+def reweight(adjustment: Adjustment, side: Side, target: Side, cluster: Array | None) -> Reweighting:
+    """Regress the side's values on the regressors, under the tilt, and read the fit at the target's mean.
+
+    That is the doubly robust estimate, and is a weighted mean of the values. `cluster` labels the side's rows.
+    """
+    shares = tilt(adjustment, side, target)
+    wanted = adjustment.regressors(target) @ target.weight / target.weight.sum()
+    design = np.vstack([np.ones(len(shares)), adjustment.regressors(side) - wanted[:, None]])
+    penalty = np.append(0, adjustment.penalty(effective_size(shares)))
+    penalty = np.append(penalty, _curve_penalty(design, shares, side.values, penalty))
     weighted = design * shares
     # Coefficients by rows: how each coefficient answers to each row's value.
     smoother = solve(weighted @ design.T + np.diag(penalty), np.eye(len(design))) @ weighted
     coef = smoother @ side.values
     weight = smoother[0]
-    residual = side.values - design.T @ coef
+    # Differences between groups are taken out here even if they did not set the slopes, as they are from the treated.
+    residual = side.values - adjustment.regressors(side._replace(within=None)).T @ coef[1:]
     residual -= weight @ residual
 
-    leverage = np.einsum("pn,pn->n", design, smoother)
-    fit_variance = np.einsum("pn,pn->n", design, smoother @ smoother.T @ design)
-    kept = np.maximum(1 - 2 * leverage + fit_variance, LEAST_KEPT)
-    predicted = coef[0] + (treated_features.T - target) @ coef[1:]
-    return Reweighting(weight, residual, kept, coef[1:], predicted)
+    kept = _kept(design, smoother, smoother)
+    if cluster is not None:
+        # The fit takes more out of a shock to a whole cluster than out of one row's.
+        by_cluster = group_sums(smoother.T, cluster, cluster.max() + 1).T
+        kept = np.minimum(kept, _kept(design, by_cluster, by_cluster[:, cluster]))
+    return Reweighting(weight, coef[0], coef[1:], residual, kept)
