@@ -31,8 +31,9 @@ def terms(fit):
         (DATES.dt.date, np.sin(2 * np.pi * DATES.dt.day_of_year / 365)),
         (MOMENTS, np.cos(2 * np.pi * MOMENTS.dt.hour / 24)),
         (MOMENTS.dt.tz_localize("Etc/GMT-12"), 2 * (MOMENTS.dt.day_of_week == 0)),
+        (DATES, (DATES.dt.day - 16) / 10),
     ],
-    ids=["weekend", "season", "hour", "local Monday"],
+    ids=["weekend", "season", "hour", "local Monday", "day of the month"],
 )
 def test_cycles_are_adjusted_for(when, confounder):
     data = confounded(when, confounder)

@@ -106,7 +106,7 @@ def test_bad_keywords_are_named(data, keywords, message):
 
 
 def test_dates_are_elapsed_days(data):
-    days = 7 * (np.arange(600) % 40)  # One weekday within one year, so that the date brings no cycles.
+    days = 5 * (np.arange(600) % 18)  # Too few dates to bring any cycles.
     dated = quick("y ~ t | day", data.assign(day=pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")))
     assert_allclose(dated.tidy().loc["day"], quick("y ~ t | day", data.assign(day=days)).tidy().loc["day"], rtol=1e-6)
 
