@@ -138,3 +138,22 @@ def test_the_average_uses_the_propensities_that_can_be_read(clip):
 def test_an_impossible_bound_is_refused(clip):
     with pytest.raises(OrthostatError, match="clip="):
         quick("y ~ t | x", study(), clip=clip)
+
+
+@pytest.mark.parametrize("clusters", [40, 100])
+def test_covariates_of_a_cluster_do_not_give_its_arm_away(clusters):
+    rng = np.random.default_rng(0)
+    school = np.arange(3000) * clusters // 3000
+    data = pd.DataFrame(rng.normal(size=(clusters, 3))[school], columns=list("abc"))
+    data = data.assign(school=school, t=school % 2, x=rng.normal(size=3000))
+    data["y"] = EFFECT * data.t + data.x + 0.5 * rng.normal(size=clusters)[school] + rng.normal(size=3000)
+    fit = orthostat.cate("y ~ t | 1 | a + b + c + x", data, cluster="school")
+    assert fit.propensities.to_numpy().min() > 0.1 and covers(fit.ate().iloc[0], EFFECT)
+
+
+@pytest.mark.parametrize("size", [1, 2], ids=["of rows", "of clusters"])
+def test_hidden_confounding_is_found_beside_shocks_to_clusters(size):
+    formula, data = confounded(confounding.parity, 3000 // size)
+    data = data.loc[data.index.repeat(size)].assign(pair=np.arange(3000) // 2)
+    data["Y"] += np.random.default_rng(1).normal(size=1500)[data.pair]
+    assert covers(orthostat.cate(formula, data, cluster="pair").ate().iloc[0], EFFECT)

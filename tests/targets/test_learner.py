@@ -125,7 +125,7 @@ def test_probes_of_noise_are_standard_normal_or_less():
         problem = problem_of(rng.normal(size=(4, 300))[:, cluster], 0.5 * shocks + rng.normal(size=1200), cluster)
         residuals = Residuals.of(problem, np.zeros((1200, 1)), 0)
         neighbours.append(Neighbours(problem, residuals, range(4), seed).z)
-        patches.append(strongest_patch(problem, residuals, range(4), seed).z)
+        patches.append(strongest_patch(problem, residuals, range(4), range(4), seed).z)
         moments.append(Moments(Features.of(rng.normal(size=(4, 1200))), residuals, range(4)).z)
     assert abs(np.mean(neighbours)) < 1 and np.median(patches) < 4 and np.median(moments) < 1.5
 

@@ -2,6 +2,7 @@
 
     default      the steps, in order
     search       which pieces to add, given the probes' clues
+    clusters     which rows and variables can be searched as if independent
     probes       cheap tests of the residuals, on grids, against products and between neighbours
     waves        periodic pieces
     products     products of three and four variables

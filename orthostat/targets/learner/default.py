@@ -7,8 +7,9 @@ import numpy as np
 
 from orthostat.core.features import Features, Problem
 from orthostat.core.rows import Array, Rows, subsample
-from orthostat.numerics.basis import Basis
+from orthostat.numerics.basis import Basis, Piece
 from orthostat.numerics.deep_trees import Forest
+from orthostat.numerics.residuals import Residuals
 from orthostat.targets.auto.averaging import single_class
 from orthostat.targets.auto.default import propose_pieces
 from orthostat.targets.auto.likelihood import ShrunkenFit, fit_shrunken
@@ -16,11 +17,14 @@ from orthostat.targets.auto.pilot import on_all_rows, pilot_sample
 from orthostat.targets.auto.series import additive_fit, survey_series
 from orthostat.targets.auto.shrinkage import covariance
 from orthostat.targets.base import Predictor, Target
-from orthostat.targets.learner.search import Search
+from orthostat.targets.learner.clusters import independent_rows, independent_variables
+from orthostat.targets.learner.search import INTERACTIONS, Search
 
 # Rows probed, per root of all the rows. Structure can bias an average once it explains about 1 / sqrt(n) of the
 # noise, and a probe of m rows sees about 100 / m.
 PROBED_ROWS = 100
+# With fewer independent rows, what a search finds is mostly chance, and a fit to all rows would take it for certain.
+FEWEST_THINNED = 120
 # Undersmoothing multiplies the baseline's prior variances by this. It takes out most of the shrinkage of what the data
 # half see, and adds little noise where they see nothing.
 UNDERSMOOTHING = 8
@@ -59,6 +63,7 @@ class Learner(Target):
         pilot = pilot_sample(rows, seed)
         additive = additive_fit(pilot)
         pieces = propose_pieces(pilot, additive, survey_series(pilot, additive, interactions=True), thorough=False)
+        pieces = _without_separation(pilot, additive, pieces)
         smooth = on_all_rows(rows, fit_shrunken(pilot, Basis(pilot.risk.outputs, pieces), additive))
 
         probed = subsample(rows.held, max(len(pilot), int(PROBED_ROWS * rows.size**0.5)), seed)
@@ -67,7 +72,7 @@ class Learner(Target):
         fit = smooth
         trials = []
         for output in probed.varying if probed.x.width else ():
-            search = Search(probed, fit, output, seed).extended()
+            search = _searched(probed, fit, output, seed)
             fit = search.fit
             trials.append(search.trees)
         if fit is not smooth:
@@ -78,6 +83,30 @@ class Learner(Target):
             expansion = replace(expansion, coef=_undersmoothed(fit))
         forests = [trial.regrown(probed, expansion(probed.x), seed) for trial in trials if trial.helps]
         return WithForests(expansion, forests) if forests else expansion
+
+
+def _without_separation(problem: Problem, additive: ShrunkenFit, pieces: list[Piece]) -> list[Piece]:
+    """An interaction that picks out a few clusters of one class would drive their probability to 0 or 1."""
+    if problem.risk.shape.quadratic:
+        return pieces
+    independent = set(independent_variables(problem, Residuals.of(problem, additive.t, 0)))
+    return [piece for piece in pieces if piece.kind not in INTERACTIONS or independent.issuperset(piece.variables)]
+
+
+def _searched(problem: Problem, fit: ShrunkenFit, output: int, seed: int) -> Search:
+    """The fit, with the pieces that one output's residuals call for."""
+    search = Search(problem, fit, output, range(problem.x.width), seed)
+    independent = independent_variables(problem, search.residuals)
+    if len(independent) == problem.x.width:
+        return search.extended()
+    rows = independent_rows(problem, search.residuals, seed)
+    if independent:
+        fit = replace(search, variables=independent).extended().fit
+    thinned = replace(search, problem=problem[rows], fit=replace(fit, t=fit.t[rows]))
+    found = thinned.extended().fit if len(rows) >= FEWEST_THINNED else thinned.fit
+    if found is not thinned.fit:
+        fit = fit_shrunken(problem, found.basis, found)
+    return replace(search, fit=fit)
 
 
 def _undersmoothed(fit: ShrunkenFit) -> Array:

@@ -63,12 +63,14 @@ def _halved(sums: Array) -> Array:
     return sums if sums.ndim == 3 else sums[:, :, ::2] + sums[:, :, 1::2]
 
 
-def strongest_patch(problem: Problem, residuals: Residuals, pool: Sequence[int], seed: int) -> Patch:
-    """The grid with the most structure, on any one variable or on any pair in the pool."""
+def strongest_patch(
+    problem: Problem, residuals: Residuals, variables: Sequence[int], pool: Sequence[int], seed: int
+) -> Patch:
+    """The grid with the most structure, on any one of the variables or on any pair in the pool."""
     x = problem.x
     parts = problem.inner_folds(PARTS, seed)
     pair_side = PAIR_SIDE if len(x) < MANY_ROWS else 2 * PAIR_SIDE
-    single = _strongest_grid(x, residuals, parts, range(x.width), 1, SINGLE_SIDE)
+    single = _strongest_grid(x, residuals, parts, variables, 1, SINGLE_SIDE)
     return max(single, _strongest_grid(x, residuals, parts, pool, 2, pair_side))
 
 

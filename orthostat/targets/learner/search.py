@@ -69,11 +69,12 @@ INTERACTIONS = ("pair", "kernel", "link", "rule")
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """One output of a fit, and the probes of its residuals, each worked out when first needed."""
+    """One output of a fit, and the probes of its residuals in some `variables`, each worked out when first needed."""
 
     problem: Problem
     fit: ShrunkenFit
     output: int
+    variables: Sequence[int]
     seed: int
 
     @cached_property
@@ -84,7 +85,8 @@ class Search:
     def ranking(self) -> list[int]:
         """The variables, most relevant first."""
         width = self.problem.x.width
-        return leading(relevance(self.fit, width).sum(0), width)
+        allowed = set(self.variables)
+        return [j for j in leading(relevance(self.fit, width).sum(0), width) if j in allowed]
 
     @property
     def pool(self) -> list[int]:
@@ -96,7 +98,7 @@ class Search:
 
     @cached_property
     def patch(self) -> Patch:
-        return strongest_patch(self.problem, self.residuals, self.pool, self.seed)
+        return strongest_patch(self.problem, self.residuals, self.variables, self.pool, self.seed)
 
     @cached_property
     def neighbours(self) -> Neighbours | None:
@@ -175,7 +177,7 @@ class Search:
         """With waves, products and slopes by level, whose probes say just what to add."""
         search = self
         for _ in range(SPARSE_ROUNDS):
-            added = propose_wave(self.problem.x, search.residuals, self.output)
+            added = propose_wave(self.problem.x, search.residuals, self.output, self.variables)
             product = search.moments.strongest_product()
             is_new = all(piece.variables != product.variables for piece in search._pieces("product"))
             if is_new and product.strength > PRODUCT_STRENGTH and product.share > least_share:

@@ -39,7 +39,7 @@ def _indicators(x: Features, columns: Sequence[int]) -> Array:
 
 def propose_slopes(x: Features, residuals: Residuals, output: int, pool: Sequence[int]) -> list[Piece]:
     """Slopes by indicator in the variable of the pool where they explain most, if that is beyond chance."""
-    indicators = [j for j, column in enumerate(x.columns) if len(column.bins) == 2][:MOST_INDICATORS]
+    indicators = [j for j in sorted(pool) if len(x.columns[j].bins) == 2][:MOST_INDICATORS]
     variables = [j for j in pool if len(x.columns[j].bins) > 2][:MOST_SLOPES]
     if len(indicators) < FEWEST_INDICATORS or not variables:
         return []

@@ -1,5 +1,6 @@
 """Periodic structure in one variable, such as a season in a count of days."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,9 +59,9 @@ def _prominence(power: Array, chance: float) -> float:
     return power[peak] / max(around.mean() / 2, chance)
 
 
-def propose_wave(x: Features, residuals: Residuals, output: int) -> list[Piece]:
+def propose_wave(x: Features, residuals: Residuals, output: int, among: Sequence[int]) -> list[Piece]:
     """The wave at the most prominent frequency of any variable, if it stands out from chance."""
-    variables = [j for j, column in enumerate(x.columns) if len(column.bins) >= FEWEST_VALUES]
+    variables = [j for j in among if len(x.columns[j].bins) >= FEWEST_VALUES]
     # By chance, the power at one frequency is exponential with this mean.
     chance = residuals.variance.sum() + 1e-300
     peaks = [_prominence(_periodogram(x, j, residuals.pull, 2), chance) for j in variables]
