@@ -23,8 +23,8 @@ from orthostat.targets.learner.search import INTERACTIONS, Search
 # Rows probed, per root of all the rows. Structure can bias an average once it explains about 1 / sqrt(n) of the
 # noise, and a probe of m rows sees about 100 / m.
 PROBED_ROWS = 100
-# With fewer independent rows, what a search finds is mostly chance, and a fit to all rows would take it for certain.
-FEWEST_THINNED = 120
+# With fewer independent rows, what a search finds is mostly chance.
+FEWEST_SEARCHED = 120
 # Undersmoothing multiplies the baseline's prior variances by this. It takes out most of the shrinkage of what the data
 # half see, and adds little noise where they see nothing.
 UNDERSMOOTHING = 8
@@ -71,7 +71,8 @@ class Learner(Target):
             smooth = replace(smooth, t=smooth.basis.predict(smooth.coef, probed.x))
         fit = smooth
         trials = []
-        for output in probed.varying if probed.x.width else ():
+        searchable = probed.x.width > 0 and len(probed) >= FEWEST_SEARCHED
+        for output in probed.varying if searchable else ():
             search = _searched(probed, fit, output, seed)
             fit = search.fit
             trials.append(search.trees)
@@ -103,7 +104,7 @@ def _searched(problem: Problem, fit: ShrunkenFit, output: int, seed: int) -> Sea
     if independent:
         fit = replace(search, variables=independent).extended().fit
     thinned = replace(search, problem=problem[rows], fit=replace(fit, t=fit.t[rows]))
-    found = thinned.extended().fit if len(rows) >= FEWEST_THINNED else thinned.fit
+    found = thinned.extended().fit if len(rows) >= FEWEST_SEARCHED else thinned.fit
     if found is not thinned.fit:
         fit = fit_shrunken(problem, found.basis, found)
     return replace(search, fit=fit)
