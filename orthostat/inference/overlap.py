@@ -19,9 +19,10 @@ EXTRAPOLATED = 0.02
 # Rows are stranded if they are the least likely to be in an arm, and the arm has under this share of what chance
 # would give it among them. That needs no propensity to be right, only their order.
 STRANDED_RATE = 0.01
-# The units that chance would give the arm there, for the finding to count, and for it to be beyond doubt. Beyond doubt,
-# this share of a population is enough for a refusal.
-TELLING_UNITS = 20
+# Any propensity has a thin tail, which fades out. So the finding counts only if the arm would have had this many
+# units there, at its rate in the very next rows.
+ABRUPT_UNITS = 10
+# It is beyond doubt if chance would have given the arm this many. This share of a population is then refused.
 CONCLUSIVE_UNITS = 100
 UNSUPPORTED_STRANDED = 0.05
 BIN_EDGES = np.linspace(0, 1, 41)
@@ -123,9 +124,15 @@ def _stranded(tails: Array, arm: int, population: Population, units: float) -> t
     if not len(empty):
         return 0.0, 0.0
     members = weights @ population.members(np.arange(weights.shape[1]))
-    expected = by_chance[empty[-1]] * units / counts[-1].sum()
-    share = members[empty[-1]] / max(members[-1], TINY)
-    return (share if expected >= TELLING_UNITS else 0.0), expected
+    end = empty[-1]
+    rows = counts.sum(1)
+    units_in_tail = rows[end] * units / rows[-1]
+    expected = units_in_tail * counts[-1, arm] / rows[-1]
+    following = min(np.searchsorted(rows, 3 * rows[end]), len(rows) - 1)
+    next_rate = (counts[following, arm] - counts[end, arm]) / max(rows[following] - rows[end], 1)
+    telling = expected >= CONCLUSIVE_UNITS or units_in_tail * next_rate >= ABRUPT_UNITS
+    share = members[end] / max(members[-1], TINY)
+    return (share if telling else 0.0), expected
 
 
 def measure(rows: Rows[Sample], assignment: Assignment) -> Overlap:

@@ -157,3 +157,11 @@ def test_hidden_confounding_is_found_beside_shocks_to_clusters(size):
     data = data.loc[data.index.repeat(size)].assign(pair=np.arange(3000) // 2)
     data["Y"] += np.random.default_rng(1).normal(size=1500)[data.pair]
     assert covers(orthostat.cate(formula, data, cluster="pair").ate().iloc[0], EFFECT)
+
+
+def test_a_group_that_is_never_given_a_rare_treatment_is_named():
+    rng = np.random.default_rng(0)
+    data = study(2000).assign(barred=1 * (rng.random(2000) < 0.09))
+    data["t"] = (rng.random(2000) < 0.1) * (1 - data.barred)
+    with pytest.warns(OrthostatWarning, match="measured only on the 9[012]%"):
+        orthostat.cate("y ~ t | 1 | x + barred", data).ate()
