@@ -79,8 +79,12 @@ def _limit(rates: Rates, quick: list[Check]) -> Check:
         message = "The nuisance models' error could not be measured, so what limits the estimate is unknown."
         return Check(name, ratio, "unknown", message)
 
-    added = f", and the nuisance models could add up to about {_rounded(rates.remainder)}" if rates.curves else ""
-    sizes = f"Sampling noise gives an error of about {_rounded(rates.rmse)}{added}."
+    sizes = f"Sampling noise gives an error of about {_rounded(rates.rmse)}."
+    if rates.curves:
+        sizes += (
+            f" The nuisance errors that these checks can see could add about {_rounded(rates.remainder)}; "
+            "structure that no learner finds would add more."
+        )
     seen = max((curve.shift for curve in rates.curves), default=0)
     if ratio > LARGE_REMAINDER or seen > rates.rmse:
         message = f"The estimate may be limited by the nuisance models. {sizes} Improve the learners first."
