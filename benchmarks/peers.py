@@ -61,7 +61,9 @@ def _numeric(table):
     """Factors as dummies, and each date as its day, its weekday and its day of the year."""
     for name, date in table.select_dtypes("datetime").items():
         days = (date - date.min()).dt.days
-        table = table.assign(**{name: days, f"{name} weekday": date.dt.weekday, f"{name} season": date.dt.dayofyear})
+        table = table.assign(
+            **{name: days, f"{name} weekday": date.dt.day_of_week, f"{name} season": date.dt.day_of_year}
+        )
     return pd.get_dummies(table, dtype=float)
 
 

@@ -39,10 +39,12 @@ class Column:
         edges: The values that part each of those from the next.
         mass: By rank, the share of rows.
         centres: By rank, the mean standardized value.
+        periods: For a date, the lengths in days of the cycles that it shows.
     """
 
-    def __init__(self, name: str, values: Array) -> None:
+    def __init__(self, name: str, values: Array, periods: Sequence[float] = ()) -> None:
         self.name = name
+        self.periods = periods
         self.low = float(values.min())
         self.high = float(values.max())
         self.mean = float(values.mean())
@@ -194,7 +196,7 @@ class Problem(Record):
     """Features, the risk to minimize over functions of them, and each row's cluster.
 
     The last `constants` outputs of the risk are held constant. `hint` is a noisy measurement of another function
-    of the features, which the solution may well resemble.
+    of the features, which the solution may well resemble. It is `nonnegative` if it comes from an outcome that is.
     """
 
     x: Features
@@ -202,6 +204,7 @@ class Problem(Record):
     cluster: Array | None = None
     constants: int = 0
     hint: Array | None = None
+    nonnegative: bool = False
 
     @property
     def varying(self) -> range:

@@ -42,6 +42,10 @@ class Calendar:
         smooth = {cycle: length for cycle, length in smooth.items() if length in shown}
         return cls(date, weekly=7 in shown, monthly=SHORTEST_MONTH in shown, smooth=smooth)
 
+    @property
+    def periods(self) -> list[float]:
+        return [7] * self.weekly + list(self.smooth.values())
+
     def columns(self, frame: pd.DataFrame) -> dict[str, Array]:
         days = _local_days(self.date, frame)
         columns = {}

@@ -92,7 +92,12 @@ class Encoder:
         dropped = np.flatnonzero(~kept[:written])
         self.kept = np.flatnonzero(kept)
         self.modifier_count = int(kept[: len(modifiers)].sum())
-        self.columns = tuple(each(lambda j: Column(names[j], columns[j]), self.kept, light=len(frame) < 4 * LIGHT_ROWS))
+        periods = {calendar.date.name: calendar.periods for calendar in self.calendars}
+
+        def describe(j: int) -> Column:
+            return Column(names[j], columns[j], periods.get(names[j], ()))
+
+        self.columns = tuple(each(describe, self.kept.tolist(), light=len(frame) < 4 * LIGHT_ROWS))
         self.terms = [terms[j] for j in self.kept]
         self.constants = {j: columns[j][0] for j in dropped if np.ptp(columns[j]) == 0}
         used = {column.name for column in self.columns}

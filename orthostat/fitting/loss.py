@@ -97,7 +97,9 @@ class Loss(ABC):
     def risk(self, sample: Sample) -> Risk: ...
 
     def problem(self, sample: Sample) -> Problem:
-        return Problem(sample.modifiers, self.risk(sample), sample.cluster, self.constants, self.baseline(sample))
+        hint = self.baseline(sample)
+        nonnegative = hint is not None and bool((sample.y >= 0).all())
+        return Problem(sample.modifiers, self.risk(sample), sample.cluster, self.constants, hint, nonnegative)
 
     def baseline(self, sample: Sample) -> Array | None:
         """The outcome with the treatment's part taken out. Effects often grow with it, or share its predictors."""

@@ -97,3 +97,13 @@ def test_a_proportional_effect_on_earnings_is_covered_where_earnings_are_high():
         predicted.append(table["estimate"].mean() / (0.2 * mean[top]).mean())
     assert np.mean(covered) > 0.85
     assert np.mean(predicted) == pytest.approx(1, abs=0.35)
+
+
+def test_an_effect_that_follows_the_calendar_is_found_from_a_date():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"day": pd.Timestamp("2010-01-01") + pd.to_timedelta(rng.integers(3650, size=1500), "D")})
+    data["t"] = rng.integers(2, size=1500)
+    effect = 1.0 * (data.day.dt.day_of_week >= 5) + 0.7 * np.sin(2 * np.pi * (data.day.dt.day_of_year - 30) / 365)
+    data["y"] = effect * data.t + rng.normal(0, 0.7, 1500)
+    fit = orthostat.cate("y ~ t | day", data, learner="linear", propensity=0.5)
+    assert np.mean((fit.predict() - effect) ** 2) < 0.15 * effect.var()

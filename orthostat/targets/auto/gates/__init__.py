@@ -12,7 +12,8 @@ Gaussian, and are integrated out.
     moves       add, drop and exchange terms and gates
     turning     move a gate's direction
     chain       run a chain, and keep its draws
-    inputs      from a problem to a chain's coordinates and observations
+    coordinates what gates act on
+    inputs      from a problem to a chain's observations
     average     fit the draws to all rows, and average them
     mixture     decide how long to search, and mix the average with the default's expansion
     tuning      every number that was chosen and not derived

@@ -9,7 +9,8 @@ from orthostat.core.features import Features, Problem
 from orthostat.core.rows import Array, Rows
 from orthostat.targets.auto.gates import tuning
 from orthostat.targets.auto.gates.chain import Draw
-from orthostat.targets.auto.gates.inputs import Coordinates, Residuals
+from orthostat.targets.auto.gates.coordinates import Coordinates
+from orthostat.targets.auto.gates.inputs import Residuals
 from orthostat.targets.auto.gates.regression import whitener
 from orthostat.targets.base import Predictor
 

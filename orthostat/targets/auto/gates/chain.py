@@ -39,8 +39,8 @@ class Chain(NamedTuple):
     clear_gates: float
 
 
-def run_chain(observations: Observations, usual_limit: int, seed: int, intricate_limit: int = 0) -> Chain:
-    """It runs longer the more clear gates it has, up to a limit that is higher once they are many."""
+def run_chain(observations: Observations, most_rounds: int, seed: int, clear_term: float = tuning.CLEAR_TERM) -> Chain:
+    """It runs longer the more gates it has in terms whose z^2 is above `clear_term`."""
     state = State(observations, seed)
     draws: list[Draw] = []
     clear: list[int] = []
@@ -52,10 +52,9 @@ def run_chain(observations: Observations, usual_limit: int, seed: int, intricate
             _make(move, state, catalogue)
         terms = [[(node.gate, flipped) for node, flipped in term] for term in state.terms]
         draws.append(Draw(terms, state.noise / state.variances))
-        clear.append(_clear_gates(state))
+        clear.append(_clear_gates(state, clear_term))
         clear_gates = float(np.mean(clear[len(clear) // 2 :]))
-        limit = max(usual_limit, intricate_limit) if clear_gates >= tuning.MANY_GATES else usual_limit
-        rounds = min(tuning.FEWEST_ROUNDS + round(tuning.ROUNDS_PER_GATE * clear_gates), limit)
+        rounds = min(tuning.FEWEST_ROUNDS + round(tuning.ROUNDS_PER_GATE * clear_gates), most_rounds)
     return Chain(draws[int(tuning.BURN_IN * len(draws)) :], clear_gates)
 
 
@@ -78,7 +77,7 @@ def _make(move: str, state: State, catalogue: Catalogue) -> None:
             exchange(state, catalogue, i)
 
 
-def _clear_gates(state: State) -> int:
+def _clear_gates(state: State, clear_term: float) -> int:
     fit = state.fit()
     z_squared = (fit.coef**2 / (fit.root**2).sum(0) / state.noise)[state.first_term - 1 :]
-    return len(nodes_of(term for term, strength in zip(state.terms, z_squared) if strength > tuning.CLEAR_TERM))
+    return len(nodes_of(term for term, strength in zip(state.terms, z_squared) if strength > clear_term))

@@ -10,15 +10,9 @@ from orthostat.core.features import Features, Problem
 from orthostat.core.rows import Array, Rows, subsample
 from orthostat.targets.auto.gates import tuning
 from orthostat.targets.auto.gates.average import Average, fit_draws
-from orthostat.targets.auto.gates.chain import Chain, run_chain
-from orthostat.targets.auto.gates.inputs import (
-    Coordinates,
-    Residuals,
-    choose_coordinates,
-    clipping_limit,
-    design_effect,
-    observe,
-)
+from orthostat.targets.auto.gates.chain import run_chain
+from orthostat.targets.auto.gates.coordinates import Coordinates, choose_coordinates
+from orthostat.targets.auto.gates.inputs import Residuals, clipping_limit, design_effect, observe
 from orthostat.targets.auto.likelihood import Noise
 from orthostat.targets.base import Expansion, Predictor
 
@@ -67,9 +61,10 @@ def mix_with_gates(rows: Rows[Problem], expansion: Expansion, strength: Array, n
     coordinates = choose_coordinates(problem, strength, seed)
     curvature = residuals.root**2
     effect = design_effect(problem.cluster, curvature, noise)
-    chain = _search(problem.x, coordinates, residuals, effect, seed)
-    if chain is None:
+    rounds = _most_rounds(problem.x, coordinates, residuals, effect, expansion.dimension, seed)
+    if rounds < tuning.FEWEST_ROUNDS:
         return expansion
+    chain = run_chain(observe(problem.x, coordinates, residuals, effect, seed), rounds, seed)
 
     dispersion = effect * (curvature @ raw.clipped**2) / curvature.sum()
     squared_multiplier = coordinates.multiplier(problem.x) ** 2
@@ -88,16 +83,16 @@ def mix_with_gates(rows: Rows[Problem], expansion: Expansion, strength: Array, n
     return Mixture(expansion, gates, share, unseen, note=note, weights=weights)
 
 
-def _search(x: Features, coordinates: Coordinates, residuals: Residuals, effect: float, seed: int) -> Chain | None:
-    """Many rows make a chain slow. It then runs in full only if a brief one finds something in the residuals."""
-    rounds = round(tuning.MOST_ROUNDS * min(1, (tuning.CHEAP_ROWS / len(x)) ** 2))
-    if rounds < tuning.MOST_ROUNDS / 2:
-        remainder = residuals._replace(t=np.zeros(len(x)))
-        if run_chain(observe(x, coordinates, remainder, effect, seed), tuning.PROBING_ROUNDS, seed).clear_gates:
-            rounds = tuning.MOST_ROUNDS
-    if rounds < tuning.FEWEST_ROUNDS:
-        return None
-    return run_chain(observe(x, coordinates, residuals, effect, seed), rounds, seed, tuning.MOST_ROUNDS)
+def _most_rounds(
+    x: Features, coordinates: Coordinates, residuals: Residuals, effect: float, dimension: float, seed: int
+) -> int:
+    """Many rows make a chain slow, so it is cut short if the expansion is simple and a brief chain finds no fault."""
+    affordable = round(tuning.MOST_ROUNDS * (tuning.CHEAP_ROWS / len(x)) ** 2)
+    if len(x) <= 2 * tuning.CHEAP_ROWS or dimension > tuning.SIMPLE_DIMENSION or coordinates.baseline:
+        return tuning.MOST_ROUNDS
+    remainder = observe(x, coordinates, residuals._replace(t=np.zeros(len(x))), effect, seed)
+    probe = run_chain(remainder, tuning.PROBING_ROUNDS, seed, tuning.PROBED_TERM)
+    return tuning.MOST_ROUNDS if probe.clear_gates else affordable
 
 
 def _compare(residuals_of: Callable[[Problem], Residuals], gates: Average, problem: Problem) -> tuple[float, float]:

@@ -33,13 +33,13 @@ def _rise(s: Array) -> Array:
 
 
 KINDS = {
-    "step": Kind(_rise, 0.25, 25.0, 0.6, 0.8, sides=True),
-    "slope": Kind(_rise, 0.15, 1.5, 0.5, 0.8, sides=True),
-    "hinge": Kind(lambda s: 0.5 * (s + np.sqrt(s * s + 0.04)), 0.15, 0.7, 0.3, 0.8),
-    "line": Kind(lambda s: s, 0.15, 0.4, 0.2, 0.5),
-    "bump": Kind(lambda s: np.exp(-np.minimum(s * s, 20)), 0.15, 1.2, 0.55, 1.0),
-    "wave": Kind(lambda s: 0.5 * np.cos(s), 0.07, 2.2, 0.5, 1.0),
-    "sign": Kind(lambda s: 0.7 * np.tanh(s), 0.08, 0.8, 0.4, 0.3),
+    "step": Kind(_rise, 0.35, 25.0, 0.6, 0.8, sides=True),
+    "slope": Kind(_rise, 0.13, 1.5, 0.5, 0.8, sides=True),
+    "hinge": Kind(lambda s: 0.5 * (s + np.sqrt(s * s + 0.04)), 0.13, 0.7, 0.3, 0.8),
+    "line": Kind(lambda s: s, 0.13, 0.4, 0.2, 0.5),
+    "bump": Kind(lambda s: np.exp(-np.minimum(s * s, 20)), 0.13, 1.2, 0.55, 1.0),
+    "wave": Kind(lambda s: 0.5 * np.cos(s), 0.06, 2.2, 0.5, 1.0),
+    "sign": Kind(lambda s: 0.7 * np.tanh(s), 0.07, 0.8, 0.4, 0.3),
 }
 PROFILES, SHARES, STEEPNESS, STEEPNESS_SPREAD, CUT_SPREAD, SIDES = map(np.array, zip(*KINDS.values()))
 

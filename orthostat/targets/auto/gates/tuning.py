@@ -14,9 +14,10 @@ MOST_VARIABLES = 32
 # A variable's first share of the gates is 1, plus up to this much more, half of it at this z^2 in the expansion.
 EXTRA_INTEREST = 2.0
 INTERESTING = 8.0
-# An outcome is an amount if its skewness is above this, and its negative part is below this share of its mean.
+# An outcome that is never negative is an amount if its skewness is above this.
 AMOUNT_SKEWNESS = 1.0
-AMOUNT_NEGATIVE_SHARE = 0.15
+# Its noise must also be this many times larger where its mean is high than where it is low.
+AMOUNT_NOISE_RATIO = 1.3
 # The limits on an amount's baseline, relative to its mean, and its first share of the gates beside a variable's 1.
 BASELINE_RANGE = (0.1, 10.0)
 BASELINE_INTEREST = 2.0
@@ -78,11 +79,12 @@ FEWEST_ROUNDS = 6
 ROUNDS_PER_GATE = 10
 MOST_ROUNDS = 160
 CLEAR_TERM = 12
-# Beyond this many rows, the most rounds fall with their square, unless this many rounds show that more would pay.
-CHEAP_ROWS = 2500
+# With over twice this many rows, the most rounds fall with their square if the expansion has at most this dimension...
+CHEAP_ROWS = 1800
+SIMPLE_DIMENSION = 6
+# ...and this many rounds on its residuals find no term with this z^2, which noise hardly ever reaches.
 PROBING_ROUNDS = 3
-# Clear gates that show the same.
-MANY_GATES = 5
+PROBED_TERM = 30
 # The share of a chain's rounds that are discarded, and the most draws kept from the rest.
 BURN_IN = 0.3
 MOST_DRAWS = 20
@@ -93,12 +95,12 @@ FEWEST_DRAWS = 3
 # The mixture
 
 # The first guess at the gates' share: its limit, and the clear gates at which it is half of that.
-MOST_GUESSED_SHARE = 0.8
+MOST_GUESSED_SHARE = 0.9
 HALF_SHARE_GATES = 1.0
 # Being in proportion to a baseline counts as this many clear gates.
 PROPORTIONAL_GATES = 3.0
 # The z^2 of difference between the two fits that this guess is worth.
-GUESS_STRENGTH = 40.0
+GUESS_STRENGTH = 25.0
 # Intervals add this multiple of the gates' mean posterior variance, and the second multiple times their share. Both
 # posteriors take terms too faint to find for absent, and a function that has shown many terms is likely to hide more.
 UNSEEN = 0.35
