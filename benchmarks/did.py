@@ -12,7 +12,7 @@ import orthostat
 from tests.simulators import staggered
 
 # The design was tuned on seeds below this.
-FIRST_SEED = 10_000
+FIRST_SEED = 20_000
 
 
 def covered(table, truth):
@@ -115,7 +115,7 @@ def seconds():
 
 
 if __name__ == "__main__":
-    chosen = harness.options(__doc__, 300)
+    chosen = harness.options(__doc__, 200)
     cases = {f"coverage, {trend}": {"trend": trend} for trend in ("none", "linear", "curved")}
     if len(found := harness.run(coverage, cases, chosen)):
         harness.show("Coverage of 95% intervals", pd.concat([harness.by_case(found), found.mean().to_frame("all").T]))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from orthostat.core.risk import LOGISTIC, Risk
-from orthostat.core.rows import Array, Rows
+from orthostat.core.rows import Array, Rows, subsample
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Quantity, Sample
 from orthostat.designs.did.adjustment import Adjustment
@@ -14,10 +14,12 @@ from orthostat.designs.did.cells import Cells, estimate_cells
 from orthostat.designs.did.layout import Layout
 from orthostat.fitting.assignment import Assignment
 from orthostat.fitting.crossfit import CrossFitter
+from orthostat.fitting.folds import fold_of
 from orthostat.fitting.loss import Loss, Scores
 from orthostat.fitting.nuisance import Nuisance
 from orthostat.fitting.population import TREATED, Population
 from orthostat.inference.sandwich import TINY
+from orthostat.numerics.levels import series
 
 # A learner is asked only where it has this many rows, in this many clusters.
 FEWEST_ROWS = 50
@@ -26,6 +28,9 @@ FEWEST_CLUSTERS = 4
 FEWEST_ANSWERS = 25
 # On fewer rows than this a flexible learner finds few curves, so each cell's regression has some of its own.
 SMALL_SAMPLE = 400
+# A model's linear part is found on this many rows, and only if there are this many for each covariate.
+LINE_ROWS = 5000
+ROWS_PER_LINE = 10
 LEAST_CHANCE = 1e-4
 
 
@@ -40,6 +45,23 @@ def _log_odds(chance: Array) -> Array:
 def _mean_of(values: Quantity, role: str) -> Nuisance:
     """Learned from the rows where the values are not NaN."""
     return Nuisance(values.name, role, lambda s: np.nan_to_num(values(s)), where=lambda s: np.isfinite(values(s)))
+
+
+def _beyond_lines(sample: Sample, trend: Nuisance, crossfit: CrossFitter) -> Array:
+    """The out-of-fold predictions, less each fold's model's own linear part.
+
+    Every cell fits lines anyway. The folds' lines differ by chance, and would make the estimate move with the seed.
+    """
+    reference = subsample(sample, LINE_ROWS)
+    width = 1 + sample.x.width if ROWS_PER_LINE * sample.x.width <= len(reference) else 1
+    lines = series(sample.x, rich=False)[:width]
+    reference_lines = series(reference.x, rich=False)[:width]
+    projection = np.linalg.pinv(reference_lines.T)
+    linear = np.zeros(len(sample))
+    for (repeat, fold), model in crossfit.models[trend.key].items():
+        own = (fold_of(sample, repeat) == fold) | (crossfit.scheme == "split")
+        linear[own] += projection @ model(reference)[:, 0] @ lines[:, own] / crossfit.repeats
+    return trend(sample)[:, 0] - linear
 
 
 class Differences(Loss):
@@ -130,7 +152,9 @@ class Differences(Loss):
         noise = np.array([self._noise(sample, trend) for trend in self.trends])
         trends = self._trend_values(sample)
         curved = len(sample) < SMALL_SAMPLE and not crossfit.learners["outcome"].parametric
-        shared = Adjustment(np.zeros((0, len(sample))), (trends / noise).T, self._log_odds(sample), curved)
+        features = [_beyond_lines(sample, trend, crossfit) / scale for trend, scale in zip(self.trends, noise)]
+        no_lines = np.zeros((0, len(sample)))
+        shared = Adjustment(no_lines, np.vstack([no_lines, *features]), self._log_odds(sample), curved)
         cells, totals = estimate_cells(self.layout, sample, shared, crossfit.held_out(sample))
         self.cells = self.cells or cells
 
