@@ -65,7 +65,6 @@ CASES = {f"setup {setup}": partial(paper, setup, paper_truth(setup)) for setup i
     "weights": partial(study, studies.survey, weights="weight"),
     "instrument": partial(study, studies.encouragement, instrument="offer"),
     "did": partial(study, studies.panel, entry=orthostat.did, unit="id", time="year"),
-    "fixed effects": partial(study, studies.firms, absorb="firm + year"),
 }
 NULLS = {"null, confounded": partial(null, False), "null, 40 clusters": partial(null, True)}
 

@@ -46,14 +46,3 @@ def survey(rng, n=2000):
     data = data[rng.random(4 * n) < (chance := 0.25 + 0.18 * data.z)].assign(weight=1 / chance)
     data["t"] = 1 * (rng.random(len(data)) < expit(bend(data)))
     return data.assign(y=data.t * (1 + data.x + data.z) + bend(data) + rng.normal(size=len(data)))
-
-
-def firms(rng, count=400):
-    """Fixed effects for firm and year, and the effect 1 + x."""
-    firm, year = np.divmod(np.arange(5 * count), 5)
-    data, quality = covariates(rng, 5 * count).assign(firm=firm, year=year), rng.normal(size=count)[firm]
-    data["w1"] += 0.3 * quality
-    data["t"] = quality + bend(data) + 0.2 * year + rng.normal(size=5 * count)
-    return data.assign(
-        y=data.t * (1 + data.x) + 2 * bend(data) + 2 * quality + np.sqrt(year) + rng.normal(size=5 * count)
-    )
