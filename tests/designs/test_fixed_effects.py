@@ -247,8 +247,10 @@ def test_the_negative_weight_is_that_of_the_textbook_example():
     data = staggered(dates=[1, 2], years=3)
     with pytest.raises(OrthostatError, match=r"add to 0\.50"):
         orthostat.cate("y ~ t", data, absorb="state + year")
-    # In reverse, treatment does not stay on, so there is no other design to point to.
-    check = orthostat.cate("y ~ t", data.assign(year=-data.year), absorb="state + year").diagnostics(refit=False)
+    # In another order, treatment does not stay on, so there is no other design to point to.
+    check = orthostat.cate("y ~ t", data.assign(year=(data.year + 1) % 3), absorb="state + year").diagnostics(
+        refit=False
+    )
     assert check.loc["negative_weights", "value"] == pytest.approx(0.5)
     assert check.loc["negative_weights", "status"] == "warn"
 
@@ -270,6 +272,33 @@ def test_staggered_adoption_is_sent_to_did():
     assert_agree(
         orthostat.regress("y ~ t", data, absorb="state + year").tidy(), fixest("y ~ t | state + year", data, "state")
     )
+
+
+@pytest.mark.parametrize(
+    ("formula", "absorb"),
+    [
+        ("y ~ t", "state + yr^quarter"),
+        ("y ~ t", "quarter + yr + a^b"),
+        ("y ~ t | 1 | C(year)", "state"),
+        ("y ~ t | 1 | C(state):year", "state + year"),
+        ("y ~ dose", "state + year"),
+        ("y ~ legal", "state + year"),
+    ],
+)
+def test_every_guise_of_staggered_adoption_gets_a_did_call_that_runs(formula, absorb):
+    data = staggered().eval("yr = year // 4").eval("quarter = year % 4").eval("a = state // 5").eval("b = state % 5")
+    data = data.assign(dose=data.t * (1 + data.b), legal=1 - data.t)
+    with pytest.raises(OrthostatError, match="at different dates") as refusal:
+        orthostat.cate(formula, data, absorb=absorb)
+    printed = re.search(r"Use (.*)\. For the plain", str(refusal.value))[1]
+    expected = orthostat.did("y ~ t", data, unit="state", time="year").ate()["estimate"].iloc[0]
+    assert eval(printed).ate()["estimate"].iloc[0] == pytest.approx(expected)
+
+
+def test_no_effect_is_predicted_where_treatment_never_varies():
+    fit = orthostat.cate("y ~ t | year", regions(), absorb="i + year", learner="linear", target="sieve")
+    with pytest.warns(OrthostatWarning, match="3 rows get NaN"):
+        assert fit.predict(pd.DataFrame({"year": range(6)})).isna().tolist() == [True] * 3 + [False] * 3
 
 
 def test_staggered_adoption_with_no_negative_weight_is_estimated():

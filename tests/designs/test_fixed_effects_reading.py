@@ -6,6 +6,7 @@ import pytest
 
 import orthostat
 from orthostat import OrthostatError, OrthostatWarning
+from orthostat.errors import quietly
 from tests.helpers import quick
 from tests.simulators.fixed_effects import placebo, workers
 
@@ -40,6 +41,23 @@ def test_errors_are_clustered_where_treatment_is_assigned():
     assert "by firm" in errors(by_firm, "worker + firm + year")
     assert "by worker" in errors(data, "region^year + worker")
     assert "by firm^parity" in errors(data.assign(parity=data.worker % 2), "firm^parity + year")
+
+
+def test_a_law_is_clustered_by_state_even_if_it_is_not_quite_constant_there():
+    rng = np.random.default_rng(0)
+    counts = {"state": 20, "year": 6, "month": 12, "job": 40}
+    data = pd.DataFrame({name: rng.integers(count, size=2000) for name, count in counts.items()})
+    data[["y", "x"]] = rng.normal(size=(2000, 2))
+    data["t"] = 1 * ((data.state < 10) & (12 * data.year + data.month >= 30))
+    data["dose"] = data.t + 5 * data.x
+    assert "by state" in errors(data, "state + year + job")
+    assert "by state" in errors(data, "state + year^month + job")
+    assert (
+        "by state"
+        in orthostat.regress("y ~ x + t", data, absorb="state + year + job").summary().facts["Standard errors"]
+    )
+    with quietly():
+        assert "by state" in errors(data, "state + year + job", "y ~ dose", instrument="t")
 
 
 def test_the_default_clusters_can_be_replaced_or_turned_off():

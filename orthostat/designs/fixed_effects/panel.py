@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,9 +11,14 @@ import pandas as pd
 
 from orthostat.core.rows import Array
 from orthostat.data.absorb import Effect, is_nested
+from orthostat.data.clusters import FEWEST_CLUSTERS, between_share
+from orthostat.data.sample import Sample
 from orthostat.inference.sandwich import TINY
 
-TIME_WORDS = {"t", "time", "period", "date", "year", "yr", "quarter", "qtr", "month", "week", "day", "wave"}
+# From the one that orders periods first.
+TIME_WORDS = ("date", "time", "period", "t", "wave", "year", "yr", "quarter", "qtr", "month", "week", "day")
+# A factor's rows share a treatment if its cells explain this much of it, beyond the fixed effects and chance.
+SHARED = 0.1
 # Persistence is measured on at most this many levels of each factor.
 GRID = 500
 # In standard errors, the persistence that counts as real.
@@ -29,7 +34,9 @@ def says_time(name: str, values: pd.Series | pd.Index) -> bool:
     """Whether a column holds dates, or is named as time is."""
     if pd.api.types.infer_dtype(values, skipna=True) in ("date", "datetime", "datetime64", "period"):
         return True
-    return not TIME_WORDS.isdisjoint(words(name)[-1:]) or bool(re.fullmatch(r"(?i)(year|time|period)_?id|fyear", name))
+    return not set(TIME_WORDS).isdisjoint(words(name)[-1:]) or bool(
+        re.fullmatch(r"(?i)(year|time|period)_?id|fyear", name)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +111,10 @@ def _finest(factors: Sequence[Factor]) -> Factor:
     return max(factors, key=lambda factor: (len(factor.levels), factor.name))
 
 
+def _seniority(time: Factor) -> int:
+    return next((TIME_WORDS.index(word) for word in words(time.name)[-1:] if word in TIME_WORDS), 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Panel:
     """The parts that the absorbed columns play.
@@ -111,13 +122,15 @@ class Panel:
     Attributes:
         effects: Those that the user asked for.
         factors: Each of their columns, slopes too, and each combination that they name.
-        t: The treatment, or what stands in for it.
+        controls: The covariates that might be time.
+        assigned: What may have been assigned to whole groups: treatments, instruments, or a regression's terms.
     """
 
     effects: Sequence[Effect]
     factors: Mapping[tuple[str, ...], Factor]
-    t: Array
-    y: Array
+    controls: Sequence[Factor]
+    assigned: Sequence[Array]
+    sample: Sample
 
     def _columns(self, slopes: bool) -> list[Factor]:
         names = {name for effect in self.effects for name in (effect.columns if slopes else effect.factors)}
@@ -126,31 +139,45 @@ class Panel:
     @cached_property
     def _times(self) -> list[Factor]:
         """Those that say so; or else the one that has slopes; or else the one along which the data persist."""
-        if declared := [factor for factor in self._columns(slopes=True) if says_time(factor.name, factor.levels)]:
-            return declared
+        for factors in (self._columns(slopes=True), self.controls):
+            if declared := [factor for factor in factors if says_time(factor.name, factor.levels)]:
+                return declared
         columns = self._columns(slopes=False)
         if sloped := [own for own in columns if any(own.name in effect.slopes for effect in self.effects)]:
             return sloped
-        if len(columns) < 2:
-            return []
+        candidates = columns if len(columns) > 1 else [own for own in self.controls if own.name != columns[0].name]
 
         def timeliness(time: Factor) -> Timeliness:
-            return _timeliness(time, _finest([other for other in columns if other is not time]), self.t, self.y)
+            unit = _finest([other for other in columns if other is not time])
+            return _timeliness(time, unit, self.assigned[0], self.sample.y)
 
-        return [max(columns, key=timeliness)]
+        return [max(candidates, key=timeliness)] if candidates else []
 
     @cached_property
     def time(self) -> Factor | None:
-        return _finest(self._times) if self._times else None
+        """The finest time column, if it settles the others; or else their combination, such as year and month."""
+        if not self._times:
+            return None
+        finest = _finest(self._times)
+        if all(is_nested(finest.codes, other.codes) for other in self._times if other is not finest):
+            return finest
+        return reduce(Factor.crossed, sorted(self._times, key=_seniority))
 
     @cached_property
     def unit(self) -> Factor | None:
-        """The coarsest factor whose rows share a treatment in each period; if there is none, the finest."""
+        """The coarsest factor whose rows share some of what was assigned in a period; if there is none, the finest."""
         timed = {factor.name for factor in self._times}
         named = [*self._columns(slopes=False), *(self.factors[effect.factors] for effect in self.effects)]
         candidates = [factor for factor in dict.fromkeys(named) if timed.isdisjoint(factor.columns)]
-        if len(candidates) > 1 and self.time is not None:
-            for factor in sorted(candidates, key=lambda own: (len(own.levels), own.name)):
-                if is_nested(factor.crossed(self.time).codes, self.t):
-                    return factor
-        return _finest(candidates) if candidates else None
+        if not candidates:
+            return None
+        finest = _finest(candidates)
+        coarser = [own for own in candidates if own is not finest and len(own.levels) >= FEWEST_CLUSTERS]
+        if not coarser or self.time is None:
+            return finest
+        variation = self.sample.within(np.array(self.assigned, float))
+        for factor in sorted(coarser, key=lambda own: (len(own.levels), own.name)):
+            cells = factor.crossed(self.time).codes
+            if any(between_share(values, cells) > SHARED for values in variation):
+                return factor
+        return finest

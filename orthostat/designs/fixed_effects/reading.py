@@ -18,11 +18,13 @@ from orthostat.data.encoder import MANY_LEVELS, Encoder
 from orthostat.data.matrix import COLUMN_OR_FACTOR
 from orthostat.data.roles import Roles, numbers
 from orthostat.data.sample import Clustering, Sample, Source
-from orthostat.designs.fixed_effects.panel import Factor, Panel
+from orthostat.designs.fixed_effects.panel import Factor, Panel, says_time
 from orthostat.designs.fixed_effects.weights import require_treated_units
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.numerics.absorption import level_basis
 
+# A regression's default clusters heed its first so many terms.
+MOST_TERMS = 20
 Factors = dict[tuple[str, ...], Factor]
 
 
@@ -110,6 +112,21 @@ def _count_singletons(roles: Roles, alone: Array) -> str:
     return description
 
 
+def _possible_times(roles: Roles, frame: pd.DataFrame) -> list[Factor]:
+    """The covariates that are declared factors or named as time is, and are never missing."""
+    declared = roles.controls.declared_factors | roles.modifiers.declared_factors
+    names = [name for name in roles.covariates if name in declared or says_time(name, frame[name].iloc[:1])]
+    return [Factor.of(name, frame[name]) for name in names if frame[name].notna().all()]
+
+
+def _assigned(roles: Roles, sample: Sample) -> list[Array]:
+    """The treatment and any instruments; in a regression, the terms."""
+    if not roles.treatment:
+        return list(sample.x.values[:MOST_TERMS]) or [sample.y]
+    columns = [sample.frame[name] for name in roles.others.get("instrument", ())]
+    return [sample.t, *(pd.factorize(column, sort=True)[0] for column in columns)]
+
+
 def _clustered(sample: Sample, encoder: Encoder, unit: Factor) -> Sample:
     encoder.clusters = Clusters(replace(encoder.roles, cluster=(unit.name,)), sample.frame, [unit.levels], len(sample))
     return replace(sample, clustering=Clustering(unit.codes[:, None], tuple(encoder.clusters.levels.values())))
@@ -135,9 +152,7 @@ def read_panel(asked: Roles, frame: pd.DataFrame, cluster_by_unit: bool) -> tupl
     encoder = Encoder(roles, rows)
     sample = encoder.encode(Source(frame), usable)
     sample = replace(sample, absorbed=replace(absorbed, weight=sample.weight))
-    # A regression's first term is taken for its treatment.
-    stand_in = sample.x.values[0] if sample.x.width else sample.y
-    panel = Panel(asked.effects, factors, sample.t if roles.treatment else stand_in, sample.y)
+    panel = Panel(asked.effects, factors, _possible_times(asked, rows), _assigned(roles, sample), sample)
     if cluster_by_unit and panel.unit is not None and len(panel.unit.levels) >= FEWEST_CLUSTERS:
         sample = _clustered(sample, encoder, panel.unit)
     if sample.clustering is not None:

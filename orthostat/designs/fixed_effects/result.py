@@ -14,7 +14,7 @@ from orthostat.designs.fixed_effects.checks import WithinRates, overlap_within, 
 from orthostat.designs.fixed_effects.loss import FixedEffects, require_variation_within
 from orthostat.designs.fixed_effects.panel import Panel
 from orthostat.designs.fixed_effects.regression import Model
-from orthostat.designs.fixed_effects.weights import negative_weights_check, refuse_staggered
+from orthostat.designs.fixed_effects.weights import has_untreated, negative_weights_check, refuse_staggered
 from orthostat.designs.steps import finished
 from orthostat.diagnostics.checks import Check
 from orthostat.diagnostics.rates import Rates
@@ -40,6 +40,10 @@ MOVED = 1.0
 MOVED_FAR = 2.0
 # The most indicators among the modifiers whose groups are checked for an effect that the data do not determine.
 MOST_INDICATORS = 200
+# Beyond the range of the units whose treatment varies, chance alone can put a share of the rows that matches this many
+# of those units. A share below the second figure is never taken for a gap.
+UNITS_BEYOND = 5
+SHARE_BEYOND = 0.02
 
 
 def needs_learners(call: Call, dataset: Dataset) -> bool:
@@ -95,18 +99,43 @@ class FixedEffectsResult(SensitiveResult):
         flat = flat / np.abs(flat).max(1, keepdims=True, initial=0)
         return indicators, flat.reshape(len(flat), len(self._fit.contrasts), len(basis))
 
+    def _ranges(self) -> Array:
+        """For each modifier, the lowest and highest values at which treatment is seen to vary: 2 by modifiers by arms.
+
+        An end is infinite unless more rows lie beyond it than chance would put there, and always for a class of lines.
+        """
+        model = self._model
+        sample = model.sample
+        assert sample.absorbed is not None
+        x = sample.modifiers.values
+        ranges = np.multiply.outer([-np.inf, np.inf], np.ones((len(x), len(model.treatments))))
+        if self._fit.target.parametric:
+            return ranges
+        changes = np.abs(sample.absorbed.absorber.within_widest(model.treatments))
+        informative = (model.treatments != 0) & (changes > NEGLIGIBLE * changes.max(1, keepdims=True))
+        for arm, rows in enumerate(informative):
+            by_chance = max(UNITS_BEYOND / len(pd.unique(sample.unit[rows])), SHARE_BEYOND)
+            low = x[:, rows].min(1)
+            high = x[:, rows].max(1)
+            ranges[0, :, arm] = np.where(np.mean(x < low[:, None], axis=1) > by_chance, low, -np.inf)
+            ranges[1, :, arm] = np.where(np.mean(x > high[:, None], axis=1) > by_chance, high, np.inf)
+        return ranges
+
     def _undetermined(self, new: Frame | None) -> Array | None:
-        """Which rows are in a group whose effect the fixed effects absorb, n by contrasts. None if no group is."""
+        """Which rows have an effect that the fixed effects absorb, n by contrasts. None if no row could."""
         indicators, flat = self._fit.once("flat directions", self._flat_directions)
-        if not len(flat):
+        low, high = ranges = self._fit.once("ranges", self._ranges)
+        if not len(flat) and np.isinf(ranges).all():
             return None
         with quietly():
             x, usable, _ = self._modifiers(new)
         basis = np.vstack([np.ones(len(x)), x.values[indicators]])
         undetermined = np.zeros((len(usable), flat.shape[1]), bool)
         undetermined[usable] = (np.abs(flat @ basis) > NEGLIGIBLE * (np.abs(flat) @ np.abs(basis))).any(0).T
+        values = x.values.T[:, :, None]
+        undetermined[usable] |= ((values < low) | (values > high)).any(1)
         if count := undetermined.any(1).sum():
-            warn(f"{count:,} rows get NaN: in their group, treatment does not vary within the fixed effects.")
+            warn(f"{count:,} rows get NaN: at their modifiers, treatment does not vary within the fixed effects.")
         return undetermined
 
     @on_cores
@@ -134,7 +163,7 @@ class FixedEffectsResult(SensitiveResult):
 
     def _design_checks(self) -> list[Check]:
         checks = [overlap_within(self._fit), *unclustered_checks(self._fit)]
-        return [*checks, negative_weights_check(self._model)] if self._fit.dataset.arms else checks
+        return [*checks, negative_weights_check(self._model)] if has_untreated(self._fit.dataset) else checks
 
     def _linearity_check(self) -> Check:
         """Linear controls fit no nuisances to test, so the estimate is set beside the default learner's."""
@@ -166,7 +195,7 @@ class FixedEffectsResult(SensitiveResult):
             story.method += " The models were fitted to variation within the fixed effects, and enter that regression."
         elif self._fit.rows.held.x.width:
             story.method += " The covariates enter it linearly."
-        if self._fit.dataset.arms:
+        if has_untreated(self._fit.dataset):
             story.method += f" Its weights on treated rows were checked for sign ({CHAISEMARTIN.citation})."
             story.sources.append(CHAISEMARTIN)
         return story
