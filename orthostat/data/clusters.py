@@ -40,6 +40,8 @@ class Clusters:
         # Clusters of one row each are no clusters.
         self.levels = {name: values.rename(name) for name, values in levels.items() if len(values) < rows}
         self.crossed = False
+        # Where the clusters were not the user's choice, any other column by which treatment seems to be assigned.
+        self.coarser: str | None = None
 
     def orient(self, frame: pd.DataFrame, treatment: Array, columns: list[Array], modifiers: int) -> None:
         if len(self.levels) < 2:

@@ -60,6 +60,19 @@ def test_a_law_is_clustered_by_state_even_if_it_is_not_quite_constant_there():
         assert "by state" in errors(data, "state + year + job", "y ~ dose", instrument="t")
 
 
+def test_a_law_shared_beyond_the_default_clusters_is_flagged():
+    counties = placebo(np.random.default_rng(0), 80, 6, in_order=True).rename(columns={"state": "county"})
+    counties["notes"] = [[]] * len(counties)
+
+    def checks(data, **keywords):
+        return orthostat.cate("y ~ t", data, absorb="county + month", **keywords).diagnostics(refit=False)
+
+    in_states = counties.assign(state=counties.county // 4)
+    assert 'cluster="state"' in checks(in_states).loc["assignment", "message"]
+    assert "assignment" not in checks(in_states, cluster="county").index
+    assert "assignment" not in checks(counties.assign(kind=counties.county % 5)).index
+
+
 def test_the_default_clusters_can_be_replaced_or_turned_off():
     data = workers()
     assert "by firm" in errors(data, "worker + year", cluster="firm")

@@ -45,7 +45,13 @@ def overlap_within(fit: Estimation) -> Check:
     return variation_check(cast(WithinLoss, fit.loss).variation_left(fit.rows.held), "variance within levels")
 
 
-def unclustered_checks(fit: Estimation) -> list[Check]:
+def clustering_checks(fit: Estimation) -> list[Check]:
+    if coarser := fit.dataset.encoder.clusters.coarser:
+        message = (
+            f"In each period, all the units of one {coarser!r} have the same treatment. If it was assigned at that "
+            f'level, these errors are too small: use cluster="{coarser}".'
+        )
+        return [Check("assignment", np.nan, "warn", message)]
     if fit.rows.held.clustering is not None:
         return []
     message = (

@@ -19,6 +19,8 @@ from orthostat.inference.sandwich import TINY
 TIME_WORDS = ("date", "time", "period", "t", "wave", "year", "yr", "quarter", "qtr", "month", "week", "day")
 # A factor's rows share a treatment if its cells explain this much of it, beyond the fixed effects and chance.
 SHARED = 0.1
+# The rows on which a column is first tried as a group of units.
+FIRST_ROWS = 5000
 # Persistence is measured on at most this many levels of each factor.
 GRID = 500
 # In standard errors, the persistence that counts as real.
@@ -181,3 +183,25 @@ class Panel:
             if any(between_share(values, cells) > SHARED for values in variation):
                 return factor
         return finest
+
+    def coarser(self, frame: pd.DataFrame) -> str | None:
+        """The first of these columns, for the sample's rows, that groups the units and settles their treatment."""
+        if self.unit is None or self.time is None:
+            return None
+        treatment = self.assigned[0]
+        for name, column in frame.items():
+            try:
+                if not is_nested(self.unit.codes[:FIRST_ROWS], pd.factorize(column.iloc[:FIRST_ROWS])[0]):
+                    continue
+                group = Factor.of(str(name), column)
+            except TypeError:
+                # Such values as lists label nothing.
+                continue
+            if group.codes.min() < 0 or not FEWEST_CLUSTERS <= len(group.levels) <= len(self.unit.levels) / 2:
+                continue
+            if is_nested(self.unit.codes, group.codes) and is_nested(group.crossed(self.time).codes, treatment):
+                # A column of adoption dates settles the treatment too, but no two of its levels are treated alike.
+                shares = np.bincount(group.codes, treatment) / np.bincount(group.codes)
+                if len(np.unique(shares)) < len(shares):
+                    return group.name
+        return None

@@ -155,6 +155,7 @@ def read_panel(asked: Roles, frame: pd.DataFrame, cluster_by_unit: bool) -> tupl
     panel = Panel(asked.effects, factors, _possible_times(asked, rows), _assigned(roles, sample), sample)
     if cluster_by_unit and panel.unit is not None and len(panel.unit.levels) >= FEWEST_CLUSTERS:
         sample = _clustered(sample, encoder, panel.unit)
+        encoder.clusters.coarser = panel.coarser(sample.frame.drop(columns=roles.columns))
     if sample.clustering is not None:
         require_treated_units(encoder, sample, panel)
     dataset = assemble(encoder, Rows(sample), " and ".join(filter(None, dropped)))

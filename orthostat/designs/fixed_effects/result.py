@@ -10,7 +10,7 @@ from orthostat.core.rows import Array
 from orthostat.data.dataset import Dataset
 from orthostat.designs.fixed_effects import terms
 from orthostat.designs.fixed_effects.adjustment import fits_every_line
-from orthostat.designs.fixed_effects.checks import WithinRates, overlap_within, unclustered_checks
+from orthostat.designs.fixed_effects.checks import WithinRates, clustering_checks, overlap_within
 from orthostat.designs.fixed_effects.loss import FixedEffects, require_variation_within
 from orthostat.designs.fixed_effects.panel import Panel
 from orthostat.designs.fixed_effects.regression import Model
@@ -162,7 +162,7 @@ class FixedEffectsResult(SensitiveResult):
         return WithinRates(self._fit)
 
     def _design_checks(self) -> list[Check]:
-        checks = [overlap_within(self._fit), *unclustered_checks(self._fit)]
+        checks = [overlap_within(self._fit), *clustering_checks(self._fit)]
         return [*checks, negative_weights_check(self._model)] if has_untreated(self._fit.dataset) else checks
 
     def _linearity_check(self) -> Check:

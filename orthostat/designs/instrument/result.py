@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from orthostat.data.dataset import Dataset
-from orthostat.designs.fixed_effects.checks import WithinRates, overlap_within, unclustered_checks
+from orthostat.designs.fixed_effects.checks import WithinRates, clustering_checks, overlap_within
 from orthostat.designs.fixed_effects.result import needs_learners
 from orthostat.designs.instrument.losses import Compliers, Instrumented, PartiallyLinear
 from orthostat.designs.instrument.reading import Instruments
@@ -72,7 +72,7 @@ class InstrumentResult(EffectResult):
         else:
             check = Check("instrument", stage.strength, "warn" if stage.identifies else "fail", stage.weakness, LIMIT)
         if self._fit.rows.held.absorbed:
-            return [overlap_within(self._fit), *unclustered_checks(self._fit), check]
+            return [overlap_within(self._fit), *clustering_checks(self._fit), check]
         return [*super()._design_checks(), check]
 
     def _comparisons(self) -> dict[str, Estimates]:

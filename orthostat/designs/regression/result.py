@@ -10,7 +10,7 @@ from orthostat.core.rows import Rows
 from orthostat.data.dataset import Dataset, build
 from orthostat.data.pooling import encode_population, pool
 from orthostat.data.roles import Roles
-from orthostat.designs.fixed_effects.checks import unclustered_checks
+from orthostat.designs.fixed_effects.checks import clustering_checks
 from orthostat.designs.fixed_effects.reading import read_panel
 from orthostat.designs.regression import RegressCall
 from orthostat.designs.regression.losses import Regression, Reweighted
@@ -103,7 +103,7 @@ class WithinRegressionResult(RegressionResult):
         return RegressionRates(self._fit)
 
     def _design_checks(self) -> list[Check]:
-        return unclustered_checks(self._fit)
+        return clustering_checks(self._fit)
 
     def _story(self, writer: Writer) -> Story:
         return FunctionResult._story(self, writer)
