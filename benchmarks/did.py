@@ -1,6 +1,7 @@
 """Difference-in-differences on random lopsided panels: coverage, error beside diff-diff, stability and speed."""
 
 import time
+from dataclasses import replace
 
 import causaldata
 import harness
@@ -32,7 +33,6 @@ def coverage(settings, seed):
     except orthostat.OrthostatError:
         return {"refused": 1}
     sizes = study.data.groupby("cohort").id.nunique().reindex(cohorts.index)
-    own_effects = study.data[study.data.t == 1].groupby("cohort").effect.mean()
     trends = found.diagnostics(refit=False).loc["parallel_trends", "value"]
     return {
         "refused": 0,
@@ -41,10 +41,26 @@ def coverage(settings, seed):
         "joint band": covered(found.event_study(), study.truth("event")).all(),
         "groups": covered(found.gate("region"), study.truth("region")).mean() if "|" in study.formula else np.nan,
         "cohorts of 1": cohorts[sizes == 1].mean(),
-        "their own effect": covered(found.by_cohort(), own_effects)[sizes == 1].mean(),
         "of 2 to 6": cohorts[sizes.between(2, 6)].mean(),
         "larger": cohorts[sizes > 6].mean(),
         "false pre-trend": np.nan if np.isnan(trends) else trends < 0.05,
+    }
+
+
+def lone_units(settings, seed):
+    """Few random cohorts have one unit, so here each is cut down to its first."""
+    study = staggered.draw(FIRST_SEED + seed, units=(30, 60, 90)[seed % 3], **settings)
+    data = study.data
+    data = data[(data.cohort == 10**6) | (data.id == data.groupby("cohort").id.transform("min"))]
+    try:
+        table = fit(replace(study, data=data)).by_cohort()
+    except orthostat.OrthostatError:
+        return {"refused": 1}
+    own = data[data.t == 1].groupby("cohort").effect.mean()
+    return {
+        "refused": 0,
+        "own effect": covered(table, own).mean(),
+        "cohort's": covered(table, study.truth("cohort")).mean(),
     }
 
 
@@ -120,6 +136,9 @@ if __name__ == "__main__":
     if len(found := harness.run(coverage, cases, chosen)):
         harness.show("Coverage of 95% intervals", pd.concat([harness.by_case(found), found.mean().to_frame("all").T]))
         harness.show("By units", found.groupby(pd.cut(found["units"], [0, 50, 200, 1000, 5000])).mean())
+    cases = {f"lone units, {trend}": {"trend": trend} for trend in ("none", "linear", "curved")}
+    if len(found := harness.run(lone_units, cases, chosen)):
+        harness.show("Coverage for cohorts of one unit", harness.by_case(found))
     cases = {
         f"error, {trend}, {n} units": {"trend": trend, "units": n, "periods": 8}
         for trend in ("linear", "curved")
