@@ -53,7 +53,8 @@ def _spread(fit: Estimation, part: int, predictor: Predictor) -> Spread | None:
     t = expansion(problem.x)
     of_edges = _edge_variance(expansion, problem.x).mean()
     one_parameter = problem.risk.dispersion(t) / (problem.risk.curvature(t).mean() * rows.size + 1e-300)
-    return Spread(expansion, covariance + response.bias, df, min(1, 3 * one_parameter / (of_edges + 1e-300)))
+    left = 3 * one_parameter
+    return Spread(expansion, covariance + response.bias, df, left / of_edges if of_edges > left else 1.0)
 
 
 @dataclass(frozen=True, eq=False)

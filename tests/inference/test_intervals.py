@@ -30,3 +30,9 @@ def test_a_level_of_one_row_has_no_standard_error(data):
         table, intervals = fit.tidy(), fit.predict_interval()
     assert table["std_error"].isna().tolist() == [False, False, True] and intervals["std_error"].isna().sum() == 1
     assert table["conf_high"].iloc[0] - table["estimate"].iloc[0] < 2.1 * table["std_error"].iloc[0]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_intervals_scale_with_an_outcome_in_billions(data):
+    small, large = (quick("y ~ t | x | w", data.assign(y=data.y * unit)).predict_interval() for unit in (1, 1e9))
+    assert_allclose(large["std_error"], 1e9 * small["std_error"], rtol=1e-6)
