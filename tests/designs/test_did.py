@@ -302,7 +302,7 @@ def test_periods_need_an_order():
     months = data.year.map(dict(zip(range(2000, 2005), names)))
     with pytest.raises(OrthostatError, match="ordered category"):
         did("y ~ t", data.assign(year=months.astype("category")))
-    for year in (pd.Categorical(months, names, ordered=True), pd.to_datetime(data.year, format="%Y")):
+    for year in (pd.Categorical(months, names, ordered=True), pd.to_datetime(data.year.astype(str))):
         fit = did("y ~ t", data.assign(year=year))
         assert_allclose(fit.event_study(), did("y ~ t", data).event_study())
         assert "Adoption" in fit.summary() and fit.summary().as_json()
