@@ -65,6 +65,21 @@ def is_nested(codes: Array, values: Array) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
+class Trends(Record):
+    """Variables that were found to need a slope in each period.
+
+    Attributes:
+        slopes: n by variables.
+        names: Of those that are covariates.
+        learned: Whether the rest are a learner's functions of the covariates.
+    """
+
+    slopes: Array
+    names: tuple[str, ...]
+    learned: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Absorbed(Record):
     """The rows' fixed effects. They tie the rows together, so that parts cannot be worked on alone.
 
@@ -72,20 +87,33 @@ class Absorbed(Record):
         codes: Each row's level, n by factors.
         slopes: The variables that get a slope in each level, n by slopes.
         owners: For each of those, the factor whose levels they are.
+        unit, period: Each row's, where the rows have units, and periods with effects of their own.
     """
 
     weight: Array
     codes: Array
     slopes: Array
     owners: tuple[int, ...]
+    unit: Array | None = None
+    period: Array | None = None
+    trends: Trends | None = None
 
     def slopes_of(self, factor: int) -> list[Array]:
         return [slope for slope, owner in zip(self.slopes.T, self.owners) if owner == factor]
 
     @cached_property
     def absorber(self) -> Absorber:
-        slopes = [self.slopes_of(factor) for factor in range(self.codes.shape[1])]
-        return Absorber(list(self.codes.T), self.weight, slopes)
+        codes = list(self.codes.T)
+        slopes = [self.slopes_of(factor) for factor in range(len(codes))]
+        if self.trends is not None:
+            codes.append(self.period)
+            slopes.append(list(self.trends.slopes.T))
+        return Absorber(codes, self.weight, slopes)
+
+    def by_period(self, values: Array) -> Array:
+        """What the periods and their slopes predict of each row of `values`."""
+        assert self.period is not None and self.trends is not None
+        return values - Absorber([self.period], self.weight, [list(self.trends.slopes.T)]).within(values)
 
     @cached_property
     def sizes(self) -> Array:
@@ -96,7 +124,10 @@ class Absorbed(Record):
     @property
     def freedom(self) -> int:
         """The degrees of freedom that are left, at the least."""
-        return max(len(self) - int(self.sizes.sum()) + len(self.sizes) - 1, 1)
+        effects = int(self.sizes.sum()) - len(self.sizes) + 1
+        if self.trends is not None and self.period is not None:
+            effects += self.trends.slopes.shape[1] * np.count_nonzero(np.bincount(self.period))
+        return max(len(self) - effects, 1)
 
     def parameters(self, clusters: Array | None) -> int:
         """The effects beyond a constant that standard errors pay for: those that lie within no way of `clusters`."""

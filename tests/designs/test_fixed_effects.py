@@ -46,6 +46,20 @@ def test_regress_agrees_with_pyfixest(absorb, cluster):
     assert_agree(fit.tidy(), fixest(f"y ~ t + x + C(g) | {absorb}", data, cluster, weights="weight"))
 
 
+@pytest.mark.parametrize("ways", [["worker", "year"], ["worker", "firm"]])
+def test_two_way_errors_are_pyfixests_unless_one_way_gives_more(ways):
+    data = workers()
+    found = orthostat.regress("y ~ t", data, absorb="worker + year", cluster=ways).tidy()["std_error"].iloc[0]
+    each_its_own = pyfixest.ssc(G_df="conventional")
+    both = fixest("y ~ t | worker + year", data, "+".join(ways), ssc=each_its_own)["Std. Error"].iloc[0]
+    # The same fixed effects count against the degrees of freedom in each way.
+    plain = pyfixest.ssc(k_adj=False, G_df="conventional")
+    errors = [
+        fixest("y ~ t | worker + year", data, way, ssc=plain)["Std. Error"].iloc[0] for way in ["+".join(ways), *ways]
+    ]
+    assert found == pytest.approx(both * max(errors) / errors[0], rel=1e-8)
+
+
 def test_regress_drops_and_names_what_the_fixed_effects_absorb():
     data = workers().assign(both=lambda d: d.x + d.year)
     with pytest.warns(OrthostatWarning, match="Dropped 'region', 'both'"):

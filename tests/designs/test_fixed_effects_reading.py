@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyfixest
 import pytest
 
 import orthostat
@@ -9,6 +10,8 @@ from orthostat import OrthostatError, OrthostatWarning
 from orthostat.errors import quietly
 from tests.helpers import quick
 from tests.simulators.fixed_effects import placebo, workers
+
+pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
 
 def errors(data, absorb, formula="y ~ t", **keywords):
@@ -60,17 +63,39 @@ def test_a_law_is_clustered_by_state_even_if_it_is_not_quite_constant_there():
         assert "by state" in errors(data, "state + year + job", "y ~ dose", instrument="t")
 
 
-def test_a_law_shared_beyond_the_default_clusters_is_flagged():
-    counties = placebo(np.random.default_rng(0), 80, 6, in_order=True).rename(columns={"state": "county"})
-    counties["notes"] = [[]] * len(counties)
+def counties(states, size=4):
+    """A law in half of the states, each of which has its own shocks."""
+    rng = np.random.default_rng(0)
+    data = placebo(rng, states, 6).merge(pd.DataFrame({"place": range(size)}), how="cross")
+    data["county"] = size * data.state + data.pop("place")
+    return data.assign(y=data.y + rng.normal(size=len(data)), area=np.sqrt(data.state), notes=[[]] * len(data))
 
+
+@pytest.mark.parametrize("formula", ["y ~ t", "y ~ dose"])
+def test_a_states_law_is_clustered_by_state_though_counties_are_absorbed(formula):
+    data = counties(20).assign(dose=lambda d: np.sin(d.state * d.month + d.state))
+    with pytest.warns(OrthostatWarning, match="clustered by 'state'"):
+        fit = orthostat.cate(formula, data, absorb="county + month")
+    expected = pyfixest.feols(f"{formula} | county + month", data, vcov={"CRV1": "state"})
+    assert fit.ate()["std_error"].iloc[0] == pytest.approx(expected.se().iloc[0])
+    assert fit.summary().facts["Standard errors"] == "clustered by state (20)"
+    assert "by county" in errors(data, "county + month", formula, cluster="county")
+
+
+def test_the_did_call_for_a_states_law_keeps_its_clusters():
+    data = counties(20).assign(t=lambda d: 1 * (d.month > d.state % 4))
+    with pytest.raises(OrthostatError, match='unit="county", time="month", cluster="state"'), quietly():
+        orthostat.cate("y ~ t", data, absorb="county + month")
+
+
+def test_a_few_groups_that_settle_the_treatment_are_only_flagged():
     def checks(data, **keywords):
         return orthostat.cate("y ~ t", data, absorb="county + month", **keywords).diagnostics(refit=False)
 
-    in_states = counties.assign(state=counties.county // 4)
-    assert 'cluster="state"' in checks(in_states).loc["assignment", "message"]
-    assert "assignment" not in checks(in_states, cluster="county").index
-    assert "assignment" not in checks(counties.assign(kind=counties.county % 5)).index
+    data = counties(6)
+    assert 'cluster="state"' in checks(data).loc["assignment", "message"]
+    assert "assignment" not in checks(data, cluster="county").index
+    assert "assignment" not in checks(data.drop(columns="area").assign(state=data.county % 5)).index
 
 
 def test_the_default_clusters_can_be_replaced_or_turned_off():

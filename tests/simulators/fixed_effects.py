@@ -66,6 +66,15 @@ def regions(shares=(0.15, 0.7), count=1000, years=6):
     return pd.DataFrame({"y": y, "t": t, "x": x, "region": region, "i": i, "year": year})
 
 
+def trending(rng, trend, chance=lambda m, w: 0.5, count=600, years=6):
+    """One adoption date and no effect. The outcome's trend and the chance of adopting go with the fixed m and w."""
+    i, year = np.divmod(np.arange(count * years), years)
+    m, w = rng.normal(size=(2, count))
+    t = (rng.random(count) < chance(m, w))[i] * (year >= years // 2) * 1
+    y = trend(m, w)[i] * year + rng.normal(size=count)[i] + rng.normal(size=len(i))
+    return pd.DataFrame({"y": y, "t": t, "m": m[i], "w": w[i], "i": i, "year": year})
+
+
 def corner(count=1500):
     """Two periods, an effect of 1, and a confounder of both the dose and its instrument that no line can fit."""
     rng = np.random.default_rng(0)

@@ -20,6 +20,7 @@ from orthostat.core.rows import Array, Rows
 from orthostat.data.sample import Quantity, Sample
 from orthostat.designs.fixed_effects import terms
 from orthostat.designs.fixed_effects.terms import Term
+from orthostat.designs.fixed_effects.trends import absorb_trends
 from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.nuisance import Nuisance
 from orthostat.inference.sandwich import TINY, errors_of_sums
@@ -36,11 +37,6 @@ MOST_STRETCH = 2.0
 def stretch(sample: Sample) -> float:
     """c"""
     return min(len(sample) / terms.freedom(sample), MOST_STRETCH)
-
-
-def fits_every_line(sample: Sample) -> bool:
-    """Whether there are rows enough to give every covariate a coefficient."""
-    return sample.x.width <= terms.freedom(sample) / 2
 
 
 class Adjustment:
@@ -66,15 +62,8 @@ class Adjustment:
 
     def _regression(self, sample: Sample, variable: Term, curved: bool) -> tuple[Array, Array]:
         """The first guess, and the residual."""
-        lines = terms.lines(sample.x)
-        shapes = [*terms.lines(sample.modifiers), *terms.bends(sample.modifiers)]
-        effects = [terms.times(shape, treatment) for treatment in self.treatments for shape in shapes]
-        given = lines if fits_every_line(sample) else []
-        optional = lines[len(given) :] + (terms.bends(sample.x) if curved else [])
-        chosen = terms.select(sample, variable, [*self.treatments, *given], optional + effects)
-
-        covariates = terms.evaluate(given + [optional[j] for j in chosen if j < len(optional)], sample)
-        treated = [*self.treatments, *(effects[j - len(optional)] for j in chosen if j >= len(optional))]
+        of_covariates, treated = terms.first_fit(sample, variable, self.treatments, curved)
+        covariates = terms.evaluate(of_covariates, sample)
         design = sample.within(np.vstack([covariates, terms.evaluate(treated, sample)]))
         regression = LeastSquares(design, sample.weight)
         within = sample.within(variable(sample))
@@ -124,7 +113,9 @@ class Adjustment:
 
 
 def learn(adjustments: Sequence[Adjustment], sample: Sample, crossfit: CrossFitter) -> Sample:
-    """The sample, carrying all that the adjustments read."""
+    """The sample, carrying all that the adjustments read. The last adjustment is of what identifies the effect."""
+    if adjustments:
+        sample = absorb_trends(sample, adjustments[-1].variables, crossfit)
     residuals = []
     for adjustment in adjustments:
         learner = crossfit.learners[adjustment.nuisance.learner]
@@ -145,5 +136,5 @@ def controls(sample: Sample, adjustments: Sequence[Adjustment]) -> Array:
     """
     if not adjustments:
         return terms.evaluate(terms.lines(sample.x), sample)
-    lines = terms.evaluate(terms.lines(sample.x) if fits_every_line(sample) else [], sample)
+    lines = terms.evaluate(terms.lines(sample.x) if terms.fits_every_line(sample) else [], sample)
     return np.vstack([lines, adjustments[-1].guess(sample).T, adjustments[-1].correction(sample).T])

@@ -22,8 +22,6 @@ from orthostat.fitting.population import EVERYONE, OVERLAP, Population
 VARIANCE_WEIGHTED = Population(
     "variance-weighted", "variance-weighted", "with rows weighted by the variance of their treatment", tilted=True
 )
-# Under a flexible target, up to this many modifiers all get a line in the first fit. More are chosen among.
-FEW_MODIFIERS = 10
 
 
 def _in_arm(arm: int, sample: Sample) -> Array:
@@ -145,14 +143,14 @@ class FixedEffects(Loss):
         lines = terms.lines(sample.modifiers) if self.varies else []
         if self.linear or not lines:
             return [_one, *lines]
-        few = len(lines) <= min(FEW_MODIFIERS, terms.freedom(sample) / terms.FREEDOM_PER_TERM)
+        few = terms.has_few_modifiers(sample)
         given: list[Term] = [_one, *lines] if few else [_one]
         optional = [*([] if few else lines), *terms.bends(sample.modifiers)]
 
         def effects(shapes: list[Term]) -> list[Term]:
             return [terms.times(shape, treatment) for shape in shapes for treatment in self.treatments]
 
-        covariates = terms.lines(sample.x) if adjustment.fits_every_line(sample) else []
+        covariates = terms.lines(sample.x) if terms.fits_every_line(sample) else []
         chosen = terms.select(sample, self.outcome, covariates + effects(given), effects(optional))
         return given + [optional[j] for j in sorted({j // len(self.treatments) for j in chosen})]
 
@@ -162,7 +160,7 @@ class FixedEffects(Loss):
 
     def noise(self, sample: Sample, pull: Array) -> tuple[Array, Array]:
         rowwise = self._fits(sample).rowwise
-        return rowwise.pull_on_outcome(pull), rowwise.regression.residual
+        return rowwise.pull_on_outcome(pull), rowwise.regression.noise
 
     def scores(self, sample: Sample, population: Population) -> Scores:
         model = self.model(sample)

@@ -1,7 +1,7 @@
 """Which of the absorbed factors is the unit, and which is time."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import NamedTuple, Self
@@ -21,6 +21,8 @@ TIME_WORDS = ("date", "time", "period", "t", "wave", "year", "yr", "quarter", "q
 SHARED = 0.1
 # The rows on which a column is first tried as a group of units.
 FIRST_ROWS = 5000
+# A column with fewer levels than this may only name a trial's arms.
+MANY_GROUPS = 10
 # Persistence is measured on at most this many levels of each factor.
 GRID = 500
 # In standard errors, the persistence that counts as real.
@@ -117,6 +119,19 @@ def _seniority(time: Factor) -> int:
     return next((TIME_WORDS.index(word) for word in words(time.name)[-1:] if word in TIME_WORDS), 0)
 
 
+def _assigns(group: Factor, time: Factor, assigned: Array) -> bool:
+    """Whether the group settles what is assigned in each period, and is more than a name for it.
+
+    A column of arms or adoption dates settles the treatment too, but no two of its levels are treated alike. Nor need
+    two states be, where each sets its own dose; but then there are many.
+    """
+    if not is_nested(group.crossed(time).codes, assigned):
+        return False
+    means = np.bincount(group.codes, assigned) / np.bincount(group.codes)
+    some_alike = len(np.unique(means)) < len(means)
+    return some_alike or (len(means) >= MANY_GROUPS and len(np.unique(assigned)) > 2)
+
+
 @dataclass(frozen=True, eq=False)
 class Panel:
     """The parts that the absorbed columns play.
@@ -166,15 +181,30 @@ class Panel:
         return reduce(Factor.crossed, sorted(self._times, key=_seniority))
 
     @cached_property
-    def unit(self) -> Factor | None:
-        """The coarsest factor whose rows share some of what was assigned in a period; if there is none, the finest."""
+    def period(self) -> Factor | None:
+        """Time, if each period has an effect of its own; or else the longest part of it that does, such as the year."""
+        if self.time is None:
+            return None
+        absorbed = [self.factors[effect.factors] for effect in self.effects]
+        candidates = [self.time, *sorted(self._times, key=_seniority)]
+        return next((own for own in candidates if any(is_nested(other.codes, own.codes) for other in absorbed)), None)
+
+    @cached_property
+    def individual(self) -> Factor | None:
+        """The finest factor that is not time. It is the `unit`, or lies below it."""
+        return _finest(self._timeless) if self._timeless else None
+
+    @cached_property
+    def _timeless(self) -> list[Factor]:
         timed = {factor.name for factor in self._times}
         named = [*self._columns(slopes=False), *(self.factors[effect.factors] for effect in self.effects)]
-        candidates = [factor for factor in dict.fromkeys(named) if timed.isdisjoint(factor.columns)]
-        if not candidates:
-            return None
-        finest = _finest(candidates)
-        coarser = [own for own in candidates if own is not finest and len(own.levels) >= FEWEST_CLUSTERS]
+        return [factor for factor in dict.fromkeys(named) if timed.isdisjoint(factor.columns)]
+
+    @cached_property
+    def unit(self) -> Factor | None:
+        """The coarsest factor whose rows share some of what was assigned in a period; if there is none, the finest."""
+        finest = self.individual
+        coarser = [own for own in self._timeless if own is not finest and len(own.levels) >= FEWEST_CLUSTERS]
         if not coarser or self.time is None:
             return finest
         variation = self.sample.within(np.array(self.assigned, float))
@@ -184,11 +214,9 @@ class Panel:
                 return factor
         return finest
 
-    def coarser(self, frame: pd.DataFrame) -> str | None:
-        """The first of these columns, for the sample's rows, that groups the units and settles their treatment."""
-        if self.unit is None or self.time is None:
-            return None
-        treatment = self.assigned[0]
+    def _groups(self, frame: pd.DataFrame) -> Iterator[Factor]:
+        """The columns, for the sample's rows, that sort whole units into groups."""
+        assert self.unit is not None
         for name, column in frame.items():
             try:
                 if not is_nested(self.unit.codes[:FIRST_ROWS], pd.factorize(column.iloc[:FIRST_ROWS])[0]):
@@ -197,11 +225,18 @@ class Panel:
             except TypeError:
                 # Such values as lists label nothing.
                 continue
-            if group.codes.min() < 0 or not FEWEST_CLUSTERS <= len(group.levels) <= len(self.unit.levels) / 2:
-                continue
-            if is_nested(self.unit.codes, group.codes) and is_nested(group.crossed(self.time).codes, treatment):
-                # A column of adoption dates settles the treatment too, but no two of its levels are treated alike.
-                shares = np.bincount(group.codes, treatment) / np.bincount(group.codes)
-                if len(np.unique(shares)) < len(shares):
-                    return group.name
-        return None
+            is_complete = group.codes.min() >= 0
+            is_coarser = FEWEST_CLUSTERS <= len(group.levels) <= len(self.unit.levels) / 2
+            if is_complete and is_coarser and is_nested(self.unit.codes, group.codes):
+                yield group
+
+    def coarser(self, frame: pd.DataFrame) -> Factor | None:
+        """The coarsest of these columns that groups the units and settles what was assigned to them."""
+        unit = self.unit
+        time = self.time
+        if unit is None or time is None:
+            return None
+        varying = [own for own in self.assigned if not is_nested(unit.codes, own) and not is_nested(time.codes, own)]
+        groups = [group for group in self._groups(frame) if any(_assigns(group, time, own) for own in varying)]
+        # A state's area tells states apart as well as its name does, but is a poorer label.
+        return min(groups, key=lambda own: (len(own.levels), own.levels.dtype.kind == "f", own.name), default=None)

@@ -18,7 +18,7 @@ from orthostat.data.encoder import MANY_LEVELS, Encoder
 from orthostat.data.matrix import COLUMN_OR_FACTOR
 from orthostat.data.roles import Roles, numbers
 from orthostat.data.sample import Clustering, Sample, Source
-from orthostat.designs.fixed_effects.panel import Factor, Panel, says_time
+from orthostat.designs.fixed_effects.panel import MANY_GROUPS, Factor, Panel, says_time
 from orthostat.designs.fixed_effects.weights import require_treated_units
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.numerics.absorption import level_basis
@@ -132,6 +132,29 @@ def _clustered(sample: Sample, encoder: Encoder, unit: Factor) -> Sample:
     return replace(sample, clustering=Clustering(unit.codes[:, None], tuple(encoder.clusters.levels.values())))
 
 
+def _clustered_by_default(sample: Sample, encoder: Encoder, panel: Panel) -> Sample:
+    """By the panel's unit, unless another column plainly is where the treatment was assigned."""
+    assert panel.unit is not None
+    group = panel.coarser(sample.frame.drop(columns=encoder.roles.columns))
+    if group is not None and len(group.levels) >= MANY_GROUPS:
+        warn(
+            f"Errors are clustered by {group.name!r}: in each period, all its levels of {panel.unit.name!r} are "
+            "treated alike. Give `cluster` to choose for yourself."
+        )
+        return _clustered(sample, encoder, group)
+    clustered = _clustered(sample, encoder, panel.unit)
+    encoder.clusters.coarser = None if group is None else group.name
+    return clustered
+
+
+def _in_time(sample: Sample, panel: Panel) -> Sample:
+    """With each row's unit and period."""
+    assert sample.absorbed is not None
+    unit = None if panel.individual is None else panel.individual.codes
+    period = None if panel.period is None else panel.period.codes
+    return replace(sample, absorbed=replace(sample.absorbed, unit=unit, period=period))
+
+
 def read_panel(asked: Roles, frame: pd.DataFrame, cluster_by_unit: bool) -> tuple[Dataset, Panel]:
     """The dataset, and the parts that its absorbed columns play."""
     roles = _with_absorbed_controls(asked, frame) if asked.treatment else asked
@@ -153,9 +176,9 @@ def read_panel(asked: Roles, frame: pd.DataFrame, cluster_by_unit: bool) -> tupl
     sample = encoder.encode(Source(frame), usable)
     sample = replace(sample, absorbed=replace(absorbed, weight=sample.weight))
     panel = Panel(asked.effects, factors, _possible_times(asked, rows), _assigned(roles, sample), sample)
+    sample = _in_time(sample, panel)
     if cluster_by_unit and panel.unit is not None and len(panel.unit.levels) >= FEWEST_CLUSTERS:
-        sample = _clustered(sample, encoder, panel.unit)
-        encoder.clusters.coarser = panel.coarser(sample.frame.drop(columns=roles.columns))
+        sample = _clustered_by_default(sample, encoder, panel)
     if sample.clustering is not None:
         require_treated_units(encoder, sample, panel)
     dataset = assemble(encoder, Rows(sample), " and ".join(filter(None, dropped)))

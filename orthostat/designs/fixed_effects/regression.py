@@ -6,6 +6,7 @@ import numpy as np
 
 from orthostat.core.rows import Array
 from orthostat.data.sample import Sample
+from orthostat.designs.fixed_effects.leverage import restored
 from orthostat.numerics.least_squares import Coefficients, LeastSquares
 
 
@@ -38,13 +39,19 @@ class Model:
     def predictable(self) -> Array:
         """Where e was learned, it and then what the controls predict of the fixed effects in T: rows of n.
 
-        A product with a function that changes over time keeps those fixed effects in it.
+        A product with a function that changes over time keeps those fixed effects in it. Where trends were learned,
+        what they and the periods predict of T comes last.
         """
         if self.expected is None:
             return np.zeros((0, len(self.sample)))
         means = np.average(self._raw_controls, axis=1, weights=self.sample.weight)
         pooled = LeastSquares(self._raw_controls - means[:, None], self.sample.weight)
-        return np.vstack([self.expected, pooled.coef(self.treatments - self.expected) @ pooled.design])
+        unexpected = self.treatments - self.expected
+        parts = [self.expected, pooled.coef(unexpected) @ pooled.design]
+        absorbed = self.sample.absorbed
+        if absorbed is not None and absorbed.trends is not None and absorbed.trends.learned:
+            parts.append(absorbed.by_period(unexpected))
+        return np.vstack(parts)
 
     @cached_property
     def average(self) -> "Regression":
@@ -99,10 +106,19 @@ class Regression:
         changes = self.fit.flat[:, self.own]
         return changes[changes.any(1)]
 
+    @cached_property
+    def noise(self) -> Array:
+        """The residual for standard errors. With nothing learned, they are the textbook regression's."""
+        if self.model.expected is None:
+            return self.residual
+        return restored(self.model.sample, self.fit, self.residual)
+
     @property
     def coefficients(self) -> Coefficients:
         values = np.where(self.flat.any(0), np.nan, self.coef)
-        return Coefficients(values, self.pull, self.residual, self.fit.rank + 1)
+        # A restored residual has already paid for the terms.
+        parameters = self.fit.rank + 1 if self.model.expected is None else 1
+        return Coefficients(values, self.pull, self.noise, parameters)
 
 
 class Rowwise:

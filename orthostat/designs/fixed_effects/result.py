@@ -9,7 +9,6 @@ import pandas as pd
 from orthostat.core.rows import Array
 from orthostat.data.dataset import Dataset
 from orthostat.designs.fixed_effects import terms
-from orthostat.designs.fixed_effects.adjustment import fits_every_line
 from orthostat.designs.fixed_effects.checks import WithinRates, clustering_checks, overlap_within
 from orthostat.designs.fixed_effects.loss import FixedEffects, require_variation_within
 from orthostat.designs.fixed_effects.panel import Panel
@@ -21,7 +20,8 @@ from orthostat.diagnostics.rates import Rates
 from orthostat.errors import OrthostatError, quietly, warn
 from orthostat.fitting.learners import choose_learners
 from orthostat.fitting.pipeline import Estimation, run
-from orthostat.inference.averages import ate
+from orthostat.inference.averages import ate, projected
+from orthostat.inference.estimates import Estimates
 from orthostat.numerics.least_squares import NEGLIGIBLE
 from orthostat.options import Call, Frame, Settings
 from orthostat.results.base import on_cores
@@ -63,7 +63,7 @@ def needs_learners(call: Call, dataset: Dataset) -> bool:
 def _run(dataset: Dataset, target: Target, settings: Settings, flexible: bool) -> Estimation:
     loss = FixedEffects(dataset, flexible, linear=target.unpenalized, varies=target.varies)
     # A group whose treatment never varies gets no prediction, and does not stop the others'.
-    fit = run(dataset, loss, target.lenient() if fits_every_line(dataset.rows.held) else target, settings)
+    fit = run(dataset, loss, target.lenient() if terms.fits_every_line(dataset.rows.held) else target, settings)
     model = loss.model(fit.rows.held)
     if np.isnan(model.average.coefficients.values).any():
         require_variation_within(dataset, model.sample.within(model.treatments))
@@ -72,6 +72,12 @@ def _run(dataset: Dataset, target: Target, settings: Settings, flexible: bool) -
             "Remove those that do."
         )
     return fit
+
+
+def _moved(first: Estimates, second: Estimates) -> float:
+    """The largest gap between estimates that both fits can make, in standard errors."""
+    gaps = np.abs(first.estimate - second.estimate) / np.maximum(first.std_error, second.std_error)
+    return float(np.nan_to_num(gaps).max())
 
 
 class FixedEffectsResult(SensitiveResult):
@@ -165,17 +171,24 @@ class FixedEffectsResult(SensitiveResult):
         checks = [overlap_within(self._fit), *clustering_checks(self._fit)]
         return [*checks, negative_weights_check(self._model)] if has_untreated(self._fit.dataset) else checks
 
+    def _projection(self, fit: Estimation) -> Estimates:
+        """On the standardized modifiers. Unlike `blp`, it does not refuse where clusters are few."""
+        sample = fit.rows.held
+        basis = np.vstack([np.ones(len(sample)), terms.evaluate(terms.lines(sample.modifiers), sample)])
+        return projected(fit, self._leading(), lambda _: basis, pd.RangeIndex(len(basis) * len(fit.contrasts)))
+
     def _linearity_check(self) -> Check:
-        """Linear controls fit no nuisances to test, so the estimate is set beside the default learner's."""
+        """Linear controls fit no nuisances to test, so the estimates are set beside the default learner's."""
         fit = self._fit
-        own = ate(fit, self._leading())
         try:
             other = _run(fit.dataset, Constant(), replace(fit.settings, learner="auto", scheme="dml2"), flexible=True)
         except OrthostatError as error:
             return Check("linear_controls", np.nan, "unknown", f"Flexible controls could not be tried. {error}")
-        flexible = ate(other, self._leading())
-        moved = float(np.max(np.abs(flexible.estimate - own.estimate) / np.maximum(own.std_error, flexible.std_error)))
-        message = f"Flexible controls move the average by {moved:.1f} standard errors; under {MOVED:g} is good."
+        moves = {"the average": _moved(ate(fit, self._leading()), ate(other, self._leading()))}
+        if fit.rows.held.modifier_count and terms.has_few_modifiers(fit.rows.held):
+            moves["a coefficient of `blp`"] = _moved(self._projection(fit), self._projection(other))
+        what, moved = max(moves.items(), key=lambda move: move[1])
+        message = f"Flexible controls move {what} by {moved:.1f} standard errors; under {MOVED:g} is good."
         if moved < MOVED:
             return Check("linear_controls", moved, "ok", message)
         limit = 'The estimate is limited by its linear controls. Use learner="auto".'
@@ -195,6 +208,8 @@ class FixedEffectsResult(SensitiveResult):
             story.method += " The models were fitted to variation within the fixed effects, and enter that regression."
         elif self._fit.rows.held.x.width:
             story.method += " The covariates enter it linearly."
+        if self._fit.rows.held.absorbed and self._fit.rows.held.absorbed.trends:
+            story.method += " Covariates with which the outcome was seen to trend got a slope in each period."
         if has_untreated(self._fit.dataset):
             story.method += f" Its weights on treated rows were checked for sign ({CHAISEMARTIN.citation})."
             story.sources.append(CHAISEMARTIN)

@@ -9,7 +9,8 @@ import numpy as np
 from orthostat.core.features import Features
 from orthostat.core.rows import Array
 from orthostat.data.sample import Sample
-from orthostat.numerics.least_squares import LeastSquares, forward_selection
+from orthostat.inference.sandwich import TINY
+from orthostat.numerics.least_squares import NEGLIGIBLE, LeastSquares, forward_selection
 
 Term = Callable[[Sample], Array]
 
@@ -20,6 +21,8 @@ MOST_PRODUCTS = 200
 SELECTION_ROWS = 50_000
 # At most one term is chosen for so many degrees of freedom.
 FREEDOM_PER_TERM = 20
+# Up to this many modifiers can all get a line in the effect. More are chosen among.
+FEW_MODIFIERS = 10
 
 
 def _line(j: int, sample: Sample) -> Array:
@@ -66,6 +69,39 @@ def freedom(sample: Sample) -> int:
     return sample.absorbed.freedom
 
 
+def fits_every_line(sample: Sample) -> bool:
+    """Whether there are rows enough to give every covariate a coefficient."""
+    return sample.x.width <= freedom(sample) / 2
+
+
+def has_few_modifiers(sample: Sample) -> bool:
+    return sample.modifier_count <= min(FEW_MODIFIERS, freedom(sample) / FREEDOM_PER_TERM)
+
+
+def t_statistic(sample: Sample, term: Array, response: Array) -> float:
+    """Of the response's slope on the term, by the jackknife over clusters."""
+    products = np.bincount(sample.unit, sample.weight * term * response)
+    squares = np.bincount(sample.unit, sample.weight * term**2)
+    slope = products.sum() / (squares.sum() + TINY)
+    without_each = np.maximum(squares.sum() - squares, NEGLIGIBLE * squares.sum() + TINY)
+    changes = (products - slope * squares) / without_each
+    return float(slope / (np.linalg.norm(changes) + TINY))
+
+
+def _confirmed(sample: Sample, candidates: Array, response: Array, chosen: Sequence[int]) -> list[int]:
+    """Those of the chosen that stand out in turn with clusters as the observations.
+
+    Where a covariate and the noise both persist within clusters, chance fits far better than the rows' number says.
+    """
+    threshold = np.sqrt(2 * np.log(len(candidates) + 1))
+    kept: list[int] = []
+    for j in chosen:
+        term, left = LeastSquares(candidates[kept], sample.weight).residual(np.vstack([candidates[j], response]))
+        if abs(t_statistic(sample, term, left)) > threshold:
+            kept.append(j)
+    return kept
+
+
 def select(whole: Sample, response: Term, given: Sequence[Term], candidates: Sequence[Term]) -> list[int]:
     """The positions of the candidates that explain the response, beyond the fixed effects and the `given` terms."""
     if not candidates:
@@ -77,4 +113,30 @@ def select(whole: Sample, response: Term, given: Sequence[Term], candidates: Seq
     beside = LeastSquares(within(evaluate(given, sample)), sample.weight)
     left = beside.residual(within(evaluate([*candidates, response], sample)))
     spare = freedom(sample) - beside.rank
-    return forward_selection(left[:-1], left[-1], sample.weight, spare, spare // FREEDOM_PER_TERM)
+    chosen = forward_selection(left[:-1], left[-1], sample.weight, spare, spare // FREEDOM_PER_TERM)
+    return chosen if sample.cluster is None else _confirmed(sample, left[:-1], left[-1], chosen)
+
+
+def first_fit(
+    sample: Sample, variable: Term, treatments: Sequence[Term], curved: bool, modified: bool = False
+) -> tuple[list[Term], list[Term]]:
+    """The covariates' terms and the treatments' in a regression of the variable: lines, and the bends that matter.
+
+    Args:
+        curved: Whether the covariates may bend.
+        modified: Whether the effects have a line in every modifier, needed or not, where the modifiers are few.
+    """
+    straight = lines(sample.x)
+    covariates = straight if fits_every_line(sample) else []
+    optional_covariates = straight[len(covariates) :] + (bends(sample.x) if curved else [])
+
+    shapes = [*lines(sample.modifiers), *bends(sample.modifiers)]
+    products = [times(shape, treatment) for shape in shapes for treatment in treatments]
+    certain = sample.modifier_count * len(treatments) if modified and has_few_modifiers(sample) else 0
+    effects = [*treatments, *products[:certain]]
+
+    optional = optional_covariates + products[certain:]
+    chosen = select(sample, variable, effects + covariates, optional)
+    covariates = covariates + [optional[j] for j in chosen if j < len(optional_covariates)]
+    effects += [optional[j] for j in chosen if j >= len(optional_covariates)]
+    return covariates, effects

@@ -96,7 +96,8 @@ def _did_call(encoder: Encoder, unit: Factor, time: Factor, repeal: bool = False
 
     is_panel = len(unit.crossed(time).levels) == len(unit.codes)
     keywords = {"unit" if is_panel else "group": unit.name, "time": time.name}
-    keywords |= {"weights": " + ".join(roles.weights), "cluster": " + ".join(roles.cluster)}
+    clusters = roles.cluster or [name for name in encoder.clusters.levels if name != unit.name]
+    keywords |= {"weights": " + ".join(roles.weights), "cluster": " + ".join(clusters)}
     written = [f"{keyword}={json.dumps(value, ensure_ascii=False)}" for keyword, value in keywords.items() if value]
     written += [] if baseline is None else [f"baseline={baseline!r}"]
     combined = [own for own in (unit, time) if len(own.columns) > 1]

@@ -11,6 +11,7 @@ from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Sample
 from orthostat.designs.fixed_effects import adjustment
 from orthostat.designs.fixed_effects.adjustment import Adjustment
+from orthostat.designs.fixed_effects.leverage import restored
 from orthostat.designs.fixed_effects.loss import require_variation_within
 from orthostat.designs.instrument.losses import Instrumented, PartiallyLinear, require_one_treatment
 from orthostat.designs.instrument.reading import Instruments
@@ -118,7 +119,12 @@ class InstrumentedWithin(Instrumented):
         coef = second.coef(sample.within(outcome))
         residual = controls.residual(sample.within(outcome) - coef @ regressors)
         values = np.where(second.flat.any(0), np.nan, coef)
-        return Coefficients(values, second.pull(slice(None)), residual, controls.rank + second.rank + 1)
+        parameters = second.rank + 1
+        if self.adjustments:
+            residual = restored(sample, controls, residual)
+        else:
+            parameters += controls.rank
+        return Coefficients(values, second.pull(slice(None)), residual, parameters)
 
     def scores(self, sample: Sample, population: Population) -> Scores:
         outcome, treatment, predicted = self._stages(sample)[:, :, None]
