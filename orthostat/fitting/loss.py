@@ -66,6 +66,7 @@ class Loss(ABC):
         orthogonal: Whether it has its correction. If not, `averages` is a loss that does.
         weighs: Whether rows count unequally even without sampling weights.
         ties_rows: Whether a row's response holds other rows' noise. The loss then gives `noise`.
+        refits_controls: Whether residuals are about a regression on the control rows themselves, not held out.
         endogenous: Whether the treatment may be confounded even given the covariates.
         assignment: The arms and their propensities, where overlap is at stake.
         mean_treatment: E[T | x], where the treatment's variation about it is at stake instead.
@@ -84,6 +85,7 @@ class Loss(ABC):
     orthogonal = True
     weighs = False
     ties_rows = False
+    refits_controls = False
     endogenous = False
     assignment: "Assignment | None" = None
     mean_treatment: Nuisance | None = None

@@ -16,6 +16,7 @@ from orthostat.fitting.pipeline import Estimation
 from orthostat.fitting.population import Population
 from orthostat.inference.averages import projected, require_pretreatment, warn_if_unadjusted
 from orthostat.inference.estimates import Estimates
+from orthostat.inference.moments import Basis
 from orthostat.inference.tidy import labelled
 
 MOST_GROUPS = 200
@@ -24,6 +25,8 @@ MOST_COLUMNS = 5
 FEW_VALUES = 10
 
 Reader = Callable[[Sample], pd.Series]
+# A design's own estimates from the groups' indicators and labels, or None to project the scores.
+Apart = Callable[[Basis, pd.Index], Estimates | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +94,9 @@ def _cell_index(groupings: dict[str, Grouping], cells: Array, shape: Sequence[in
     return index if len(keys) > 1 else pd.Index(keys[0], name=index.names[0])
 
 
-def gate(fit: Estimation, by: Any, quantiles: int, population: Population) -> tuple[Estimates, Array]:
+def gate(
+    fit: Estimation, by: Any, quantiles: int, population: Population, apart: Apart = lambda *_: None
+) -> tuple[Estimates, Array]:
     """The effect in each group, and its number of rows."""
     require_count("quantiles", quantiles, 2)
     held = fit.scored.held
@@ -122,12 +127,17 @@ def gate(fit: Estimation, by: Any, quantiles: int, population: Population) -> tu
     def basis(sample: Sample) -> Array:
         return np.equal.outer(present, cells(sample)) * 1.0
 
-    warn_if_unadjusted(fit, held.source.frame.columns.intersection(list(groupings)), basis)
-    estimates = projected(fit, population, basis, labelled(fit.contrasts, _cell_index(groupings, present, shape)))
-    thin = (pushes[:, :, present].min(1) < 2).ravel() | np.isnan(estimates.estimate)
-    if held.cluster is not None:
-        spans = pd.Series(held.cluster).groupby(cells(held)).nunique().reindex(present).to_numpy()
-        thin |= np.tile(spans < 2, len(pushes))
+    index = labelled(fit.contrasts, _cell_index(groupings, present, shape))
+    estimates = apart(basis, index)
+    thin = np.zeros(len(index), bool)
+    if estimates is None:
+        warn_if_unadjusted(fit, held.source.frame.columns.intersection(list(groupings)), basis)
+        estimates = projected(fit, population, basis, index)
+        thin |= (pushes[:, :, present].min(1) < 2).ravel()
+        if held.cluster is not None:
+            spans = pd.Series(held.cluster).groupby(cells(held)).nunique().reindex(present).to_numpy()
+            thin |= np.tile(spans < 2, len(pushes))
+    thin |= np.isnan(estimates.estimate)
     if thin.any():
         warn(
             f"No effect can be estimated for {listing(estimates.index[thin])}: "

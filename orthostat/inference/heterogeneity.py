@@ -34,6 +34,7 @@ class ScoreTest:
         scores = fit.loss.averages.scores(sample, leading_population(fit))
         precision = np.broadcast_to(fit.loss.precision(sample), scores.numerator.shape)
         weight = sample.weight * precision[:, contrast]
+        self.loading = weight * scores.riesz[:, contrast] if fit.loss.refits_controls else None
         self.mass = weight * scores.denominator[:, contrast]
         numerator = weight * scores.numerator[:, contrast]
         self.residual = numerator - self.mass * numerator.sum() / self.mass.sum()
@@ -42,14 +43,19 @@ class ScoreTest:
         """Hotelling's test against these functions of the modifiers, functions by n."""
         centred = directions.T - directions @ self.mass / self.mass.sum()
         terms = centred * self.residual[:, None]
-        covariance, _ = Influence.given(self.sample, terms).covariance()
+        leverage = None if self.loading is None else (centred * self.loading[:, None]) ** 2
+        covariance, df = Influence.given(self.sample, terms, leverage).covariance()
         variances, axes = np.linalg.eigh(covariance)
         kept = variances > 1e-9 * variances.max()
         rank = int(kept.sum())
         if not 0 < rank < self.units - 1:
             return Test(df=rank)
         statistic = float(((terms.sum(0) @ axes[:, kept]) ** 2 / variances[kept]).sum())
-        p_value = special.betaincc(rank / 2, (self.units - rank) / 2, min(statistic / (self.units - 1), 1))
+        if leverage is None:
+            p_value = special.betaincc(rank / 2, (self.units - rank) / 2, min(statistic / (self.units - 1), 1))
+        else:
+            # The controls' noise is then in the sum but not in their own terms, so the statistic is Wald's.
+            p_value = special.fdtrc(rank, np.median(df), statistic / rank)
         return Test(statistic=statistic, df=rank, p_value=float(p_value))
 
 

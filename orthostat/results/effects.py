@@ -15,6 +15,7 @@ from orthostat.inference.curves import curve
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.groups import gate, pairwise_differences
 from orthostat.inference.heterogeneity import heterogeneity
+from orthostat.inference.moments import Basis
 from orthostat.inference.overlap import extrapolation, lack_of_support, leading_population
 from orthostat.inference.projection import blp
 from orthostat.inference.textbook import least_squares
@@ -80,6 +81,10 @@ class EffectResult(FunctionResult):
         self._caution()
         return blp(self._fit, terms, self._population(population)).tidy(level)
 
+    def _compared_apart(self, indicators: Basis, index: pd.Index) -> Estimates | None:
+        """The design's own estimates for these groups, if the scores would not do."""
+        return None
+
     @on_cores
     def gate(
         self,
@@ -101,7 +106,7 @@ class EffectResult(FunctionResult):
             differences: Give the difference for each pair of groups instead.
         """
         self._caution()
-        estimates, rows = gate(self._fit, by, quantiles, self._population(population))
+        estimates, rows = gate(self._fit, by, quantiles, self._population(population), self._compared_apart)
         if differences:
             estimates = pairwise_differences(estimates, self._fit.contrasts)
         table = estimates.tidy(level).assign(p_adjusted=estimates.adjusted_p_values())

@@ -402,3 +402,62 @@ def test_a_change_in_composition_is_priced_at_the_slope_within_groups():
     data["y"] = data.x + 2 * typical + rng.normal(size=len(data))
     found = orthostat.did("y ~ t | 1 | x", data, group="state", time="year", learner="linear").ate().iloc[0]
     assert covers(found, 0) and found["std_error"] < 0.08
+
+
+@pytest.mark.parametrize("layout", [{}, {"unit": None, "group": "id"}])
+def test_groups_by_cohort_are_the_cohorts(layout):
+    data = staggered.draw(3, units=3000, periods=6, trend="linear", gaps=0).data
+    fit = did("y ~ t | x | w", data, learner="linear", **layout)
+    with pytest.warns(OrthostatWarning, match="No effect can be estimated for 1000000"):
+        groups = fit.gate("cohort").dropna()
+    assert len(groups) > 1
+    assert_allclose(groups["estimate"], fit.by_cohort()["estimate"])
+    assert_allclose(groups["std_error"], fit.by_cohort()["std_error"], rtol=0.01)
+
+
+def test_each_kind_of_programme_is_compared_with_all_the_controls():
+    rng = np.random.default_rng(0)
+    units = pd.DataFrame({"id": range(600), "kind": np.repeat(["a", "b", None], [300, 240, 60])})
+    data = units.merge(pd.DataFrame({"year": [0, 1]}), how="cross")
+    data["t"] = data.year * data.kind.notna()
+    data["y"] = data.t * (data.kind == "b") + rng.normal(size=len(data))
+    units["change"] = np.diff(data.y)[::2]
+    fit = did("y ~ t", data)
+    with pytest.warns(OrthostatWarning, match="No effect can be estimated"):
+        groups = fit.gate("kind")
+    by_hand = smf.ols("change ~ I(kind == 'a') + I(kind == 'b')", units).fit(cov_type="HC2")
+    assert_allclose(groups["estimate"][:2], by_hand.params[1:])
+    assert_allclose(groups["std_error"][:2], by_hand.bse[1:], rtol=0.003)
+
+
+def untreated_panel(outcomes, starts, **columns):
+    """From outcomes that are units by periods, and that the treatment does not move."""
+    unit, year = np.divmod(np.arange(outcomes.size), outcomes.shape[1])
+    fixed = {name: values[unit] for name, values in columns.items()}
+    return pd.DataFrame({"id": unit, "year": year, "t": 1 * (year >= starts[unit]), "y": outcomes.ravel(), **fixed})
+
+
+def test_a_rare_event_is_covered():
+    starts = np.repeat([3, 5, 99], [20, 20, 400])
+    draws = (1.0 * (np.random.default_rng(seed).random((440, 8)) < 0.03) for seed in range(100))
+    p_values = np.array([did("y ~ t", untreated_panel(y, starts)).ate()["p_value"].iloc[0] for y in draws])
+    assert (p_values < 0.05).sum() <= 9
+
+
+def test_a_noisy_state_does_not_hide_in_the_spread_that_it_is_measured_by():
+    outcomes = np.random.default_rng(0).normal(size=(20, 201))
+    outcomes[0] *= 6
+    found = did("y ~ t", untreated_panel(outcomes, np.repeat([200, 999], [1, 19]))).ate()["std_error"].iloc[0]
+    controls = np.std(outcomes[1:, -1] - outcomes[1:, -2], ddof=1)
+    assert found == pytest.approx(6 * controls, rel=0.15)
+
+
+def test_few_controls_do_not_pass_for_heterogeneity():
+    starts = np.repeat([2, 99], [130, 20])
+    rejected = 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        data = untreated_panel(rng.normal(size=(150, 3)), starts, **dict(zip("abcdef", rng.normal(size=(6, 150)))))
+        fit = did("y ~ t | a + b + c | d + e + f", data, learner="linear", target="linear")
+        rejected += fit.heterogeneity().loc["overall", "p_value"] < 0.05
+    assert rejected <= 6

@@ -57,10 +57,11 @@ class Aggregator:
         of_controls = sum(side.total @ pooling for side in cells.controls)
         influence = (of_treated + of_controls).toarray()
 
-        borrowed = self._borrowed_covariance(pooling, borrowed_share)
+        own = self._variances(of_treated)
+        borrowed = self._borrowed_covariance(pooling, borrowed_share, self._noise.scale)
+        borrowed += self._shortfall(pooling, cluster_weight, own + np.diag(borrowed))
         covariance = covariance_of_sums(self.sample, influence) + borrowed
         control_weight = self._clusters @ sum(abs(side.weight @ pooling) for side in cells.controls)
-        own = self._variances(of_treated)
         df = self._degrees(cluster_weight, control_weight, own, np.diag(borrowed), self._variances(of_controls))
         return Estimates(pd.Index(values), estimate, covariance, df, Influence.given(self.sample, influence).totals)
 
@@ -92,13 +93,26 @@ class Aggregator:
     def _variances(self, influence: sparse.sparray) -> Array:
         return (self._clusters @ influence).power(2).sum(0)
 
-    def _borrowed_covariance(self, pooling: sparse.csc_array, borrowed_share: sparse.sparray) -> Array:
-        """That share of each treated cluster's part in each average, if its noise were like the controls'."""
+    def _shortfall(self, pooling: sparse.csc_array, treated: sparse.sparray, found: Array) -> Array:
+        """Some of the gap, where the variance `found` among the treated is below what the controls' noise would give.
+
+        With heavy tails, as for a rare event, most samples lack the few values that make up most of the variance.
+        """
+        # A cluster with a noisy history shows that in its own residual.
+        expected = self._borrowed_covariance(pooling, (treated != 0) * 1.0, np.minimum(self._noise.scale, 1))
+        variances = np.diag(expected)
+        evidence = self._noise.worth * (effective_counts(treated) - 1)
+        trust_in_controls = PRIOR_CLUSTERS / (PRIOR_CLUSTERS + evidence)
+        scale = np.sqrt(trust_in_controls * np.maximum(variances - found, 0) / (variances + TINY))
+        return expected * np.outer(scale, scale)
+
+    def _borrowed_covariance(self, pooling: sparse.csc_array, borrowed_share: sparse.sparray, scale: Array) -> Array:
+        """That share of each treated cluster's part in each average, if its noise were the controls' times `scale`."""
         noise = self._noise
         pooling = pooling[noise.thin]
         share = borrowed_share @ (pooling != 0).T
         weight = self._clusters @ self.cells.treated.weight[:, noise.thin]
-        loading = sparse.diags_array(noise.scale) @ (weight * share.sqrt())
+        loading = sparse.diags_array(scale) @ (weight * share.sqrt())
         by_cell = (loading.T @ loading) * noise.covariance
         variances, axes = np.linalg.eigh((pooling.T @ by_cell @ pooling).toarray())
         # Cells have different controls, so the covariances of their pairs need not fit together.

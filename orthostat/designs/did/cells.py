@@ -19,6 +19,10 @@ from orthostat.errors import OrthostatError
 BYTES_PER_PART = 120
 
 
+class NoComparisonError(OrthostatError):
+    """There is not one cell."""
+
+
 class Part(NamedTuple):
     """What some rows add to one cell's total effect is weight * residual."""
 
@@ -196,19 +200,25 @@ def _comparisons(
     return comparisons if followed else [], unsupported
 
 
-def estimate_cells(layout: Layout, sample: Sample, shared: Adjustment, live: Array) -> tuple[Cells, RowTotals]:
-    """Each cohort adds its own lines to the `shared` adjustment. Only the `live` rows are used."""
+def estimate_cells(
+    layout: Layout, sample: Sample, shared: Adjustment, live: Array, among: Array | bool = True
+) -> tuple[Cells, RowTotals]:
+    """Each cohort adds its own lines to the `shared` adjustment.
+
+    Only the `live` rows are used; and of a cohort's own, only those `among` the ones asked about.
+    """
     _require_room(layout)
     ledger = _Ledger(sample, RowTotals.zeros(len(sample), len(shared.trends)))
     unsupported = 0
     for cohort in layout.adoption.cohorts:
         adjustment = replace(shared, lines=layout.covariates(sample, cohort))
-        comparisons, left_out = _comparisons(layout, sample, cohort, live, adjustment)
+        others = layout.adoption.start[layout.adopter] != cohort
+        comparisons, left_out = _comparisons(layout, sample, cohort, live & (among | others), adjustment)
         unsupported += left_out
         for comparison in comparisons:
             ledger.enter(cohort, comparison, adjustment)
     if not ledger.parts:
-        raise OrthostatError(
+        raise NoComparisonError(
             "No treated unit or group can be compared. Each needs an outcome just before adoption and one after it, "
             "and overlap with at least 2 untreated ones, in different clusters, that have outcomes in both periods."
         )

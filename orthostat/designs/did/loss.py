@@ -72,7 +72,7 @@ class Differences(Loss):
 
     Attributes:
         dataset: The given one, carrying what the learners are to predict.
-        cells: Those of the first rows that were prepared. A benchmark prepares others, with fewer covariates.
+        cells, adjustment: Those of the first rows prepared. A benchmark prepares others, with fewer covariates.
     """
 
     title = "doubly robust difference-in-differences"
@@ -81,7 +81,9 @@ class Differences(Loss):
     populations = (TREATED,)
     weighs = True
     doubly_robust = True
+    refits_controls = True
     cells: Cells | None = None
+    adjustment: Adjustment | None = None
 
     def __init__(self, dataset: Dataset, layout: Layout) -> None:
         self.layout = layout
@@ -157,6 +159,7 @@ class Differences(Loss):
         shared = Adjustment(no_lines, np.vstack([no_lines, *features]), self._log_odds(sample), curved)
         cells, totals = estimate_cells(self.layout, sample, shared, crossfit.held_out(sample))
         self.cells = self.cells or cells
+        self.adjustment = self.adjustment or shared
 
         # With the trends and the odds taken out here and put back in `scores`, the scores move as the nuisances do.
         as_treated, standing_in = (own / sample.weight[:, None] for own in (totals.treated, totals.standing_in))

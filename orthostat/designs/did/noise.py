@@ -12,11 +12,15 @@ from orthostat.designs.did.cells import Cells
 from orthostat.designs.did.layout import Layout
 from orthostat.inference.sandwich import TINY
 
-# A cell with more treated clusters than this, in effect, would borrow next to nothing.
+# A cell whose treated clusters are worth more than this many with normal noise would borrow next to nothing.
 MANY_CLUSTERS = 40
+# Nor does one with more than this many, however heavy the tails.
+MOST_CLUSTERS = 400
 MOST_DONORS = 1000
 # A cluster's own history is weighed against its size's as if the latter were one of these numbers of periods.
 PRIOR_PERIODS = (0.5, 4)
+# The other clusters are taken to hold at least this share of a period's squared changes, even if none of them moved.
+LEAST_OF_OTHERS = 0.1
 
 
 def membership(sample: Sample) -> sparse.csr_array:
@@ -40,7 +44,11 @@ def _steps(layout: Layout, sample: Sample) -> tuple[Array, Array]:
     steps = shares @ np.nan_to_num(own) / np.maximum(mass, TINY)
     counts = np.maximum(seen.sum(0), 1)
     centred = seen * (steps - steps.sum(0) / counts)
-    spread = np.sqrt((centred**2).sum(0) / np.maximum(counts - 1, 1))
+    # A noisy cluster would hide in a spread that it is part of, so each is measured by the others'.
+    squares = (centred**2).sum(0)
+    own_squares = centred**2 * counts / np.maximum(counts - 1, 1)
+    others = np.maximum(squares - own_squares, LEAST_OF_OTHERS * squares)
+    spread = np.sqrt(others / np.maximum(counts - 2, 1))
     return np.where(seen & (spread > 0), centred / (spread + TINY), np.nan), shares.sum(1)
 
 
@@ -67,6 +75,17 @@ def relative_variances(layout: Layout, sample: Sample) -> tuple[Array, Array]:
     return variance, from_history**2 / np.maximum(degrees, 1)
 
 
+def _control_changes(cells: Cells, clusters: sparse.csr_array, chosen: Array) -> tuple[Array, Array]:
+    """Some control clusters' mean residual changes in the chosen cells, and 1 where they have one: donors by cells."""
+    donors = np.flatnonzero(clusters @ sum(np.abs(side.weight[:, chosen]).sum(1) for side in cells.controls))
+    stride = -(-len(donors) // MOST_DONORS)
+    donating = clusters[donors[::stride]]
+    masses = [(donating @ np.abs(side.weight[:, chosen])).toarray() for side in cells.controls]
+    totals = [(donating @ side.total[:, chosen]).toarray() for side in cells.controls]
+    changes = np.sum([total / np.maximum(mass, TINY) for total, mass in zip(totals, masses)], axis=0)
+    return changes, np.any(masses, axis=0) * 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class Noise:
     """The noise in a cluster's mean change, in the cells that have few treated clusters.
@@ -76,26 +95,27 @@ class Noise:
         covariance: Of a typical control cluster's changes, across those cells.
         scale: Each cluster's standard deviation over the typical one's.
         inverse_df: Of that ratio.
+        worth: What one cluster tells of a variance, as a share of what it would with normal noise: 2 / (kurtosis - 1).
     """
 
     thin: Array
     covariance: Array
     scale: Array
     inverse_df: Array
+    worth: float = 1.0
 
     @classmethod
     def measure(cls, cells: Cells, layout: Layout, sample: Sample) -> Self:
         clusters = membership(sample)
-        thin = np.flatnonzero(effective_counts(clusters @ cells.treated.weight) < MANY_CLUSTERS)
-        if not len(thin):
-            return cls(thin, np.zeros((0, 0)), np.ones(clusters.shape[0]), np.zeros(clusters.shape[0]))
-        donors = np.flatnonzero(clusters @ sum(np.abs(side.weight[:, thin]).sum(1) for side in cells.controls))
-        stride = -(-len(donors) // MOST_DONORS)
-        donating = clusters[donors[::stride]]
-        masses = [(donating @ np.abs(side.weight[:, thin])).toarray() for side in cells.controls]
-        totals = [(donating @ side.total[:, thin]).toarray() for side in cells.controls]
-        changes = np.sum([total / np.maximum(mass, TINY) for total, mass in zip(totals, masses)], axis=0)
-        seen = np.any(masses, axis=0) * 1.0
+        counts = effective_counts(clusters @ cells.treated.weight)
+        small = np.flatnonzero(counts < MOST_CLUSTERS)
+        if not len(small):
+            return cls(small, np.zeros((0, 0)), np.ones(clusters.shape[0]), np.zeros(clusters.shape[0]))
+        changes, seen = _control_changes(cells, clusters, small)
         covariance = changes.T @ changes / np.maximum(seen.T @ seen, 1)
+        fourth_moments = (changes**4).sum(0) / np.maximum(seen.sum(0), 1)
+        kurtosis = fourth_moments.sum() / ((np.diag(covariance) ** 2).sum() + TINY)
+        worth = 2 / max(kurtosis - 1, 2)
+        thin = worth * counts[small] < MANY_CLUSTERS
         variances, inverse_df = relative_variances(layout, sample)
-        return cls(thin, covariance, np.sqrt(variances), inverse_df)
+        return cls(small[thin], covariance[np.ix_(thin, thin)], np.sqrt(variances), inverse_df, worth)

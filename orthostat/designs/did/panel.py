@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from orthostat.core.features import Features
 from orthostat.core.rows import Array, subsample
 from orthostat.data.columns import is_missing
 from orthostat.data.dataset import Dataset
@@ -22,6 +23,10 @@ PATTERNS = 3
 PATTERN_UNITS = 10_000
 # A unit speaks for a pattern if its untreated periods hold this share of what the best-seen unit's do.
 ENOUGH_SEEN = 0.5
+# A step seen in a smaller share of the units is not scaled up further, since it is mostly noise.
+LEAST_SHARE_SEEN = 0.1
+# A pattern under this share of the largest is rounding.
+ROUNDING = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,41 +74,69 @@ class Panel(Layout):
         return [*later.values(), *(line for name, line in modifiers if not np.array_equal(line, later.get(name, [])))]
 
     def trends(self, sample: Sample) -> list[Array]:
-        """Each unit's slope on each of the patterns, over its untreated periods and net of each period's mean."""
-        paths = self.untouched_means()
-        seen = np.isfinite(paths)
-        steps = np.diff(paths, axis=1)
-        mean_step = np.nansum(steps, axis=0) / np.maximum(np.isfinite(steps).sum(0), 1)
-        paths = np.nan_to_num(paths - np.append(0, np.cumsum(mean_step)))
-        slopes = []
-        for pattern in _patterns(sample, steps - mean_step):
-            centred = seen * (pattern - (seen @ pattern / seen.sum(1))[:, None])
-            information = (centred**2).sum(1)
-            enough = information > ENOUGH_SEEN * information.max()
-            slopes.append((centred * paths).sum(1) / np.where(enough, information, np.nan))
-        return slopes
+        """Each unit's slope on each of the patterns, over its untreated periods and net of the common path."""
+        outcomes = self.untouched_means()
+        steps = np.diff(outcomes, axis=1)
+        # Units come and go, so the common path is built from mean changes, and not from mean levels.
+        units_seen = np.isfinite(steps).sum(0)
+        mean_steps = np.nansum(steps, axis=0) / np.maximum(units_seen, 1)
+        departures = outcomes - _paths(mean_steps)
+        return [_slopes(departures, pattern) for pattern in _patterns(sample, steps - mean_steps)]
+
+
+def _paths(steps: Array) -> Array:
+    """The levels that start at zero and take these steps, along the last axis."""
+    return np.insert(np.cumsum(steps, axis=-1), 0, 0, axis=-1)
+
+
+def _slopes(outcomes: Array, pattern: Array) -> Array:
+    """Each unit's least-squares slope on the pattern, or NaN if it is seen too little. Unseen outcomes are NaN."""
+    seen = np.isfinite(outcomes)
+    own_means = seen @ pattern / seen.sum(1)
+    centred = seen * (pattern - own_means[:, None])
+    squares = (centred**2).sum(1)
+    products = (centred * np.nan_to_num(outcomes)).sum(1)
+    enough = squares > ENOUGH_SEEN * squares.max()
+    return products / np.where(enough, squares, np.nan)
+
+
+def _curves(x: Features) -> Array:
+    """Orthonormal functions of the covariates, units by functions.
+
+    Straight lines are left out where there are curves enough, since every comparison adjusts for them anyway.
+    """
+    orthonormal = np.linalg.qr(series(x, rich=True).T)[0]
+    after_constant = orthonormal[:, 1:]
+    after_lines = after_constant[:, x.width :]
+    return after_lines if after_lines.shape[1] >= PATTERNS else after_constant
+
+
+def _leading(paths: Array) -> Array:
+    """The principal components of some paths over time, largest first: components by periods."""
+    centred = paths - paths.mean(1, keepdims=True)
+    _, sizes, components = np.linalg.svd(centred, full_matrices=False)
+    beyond_rounding = sizes > ROUNDING * sizes[0] + TINY
+    return components[beyond_rounding][:PATTERNS]
 
 
 def _patterns(sample: Sample, steps: Array) -> Array:
     """The patterns over time along which curves in the covariates move outcomes most: patterns by periods.
 
-    `steps`, units by periods less one, are centred changes from each period to the next. Straight lines are left out
-    where there are curves, since every comparison adjusts for them anyway.
+    `steps`, units by periods less one, are centred changes from each period to the next.
     """
+    if not sample.x.width:
+        return np.linspace(0, 1, steps.shape[1] + 1)[None]
     chosen = subsample(sample, PATTERN_UNITS)
     steps = steps[np.searchsorted(sample.position, chosen.position)]
-    if not chosen.x.width:
-        return np.linspace(0, 1, steps.shape[1] + 1)[None]
-    basis = series(chosen.x, rich=True)
-    orthonormal = np.linalg.qr(basis.T)[0]
-    lines = 1 + chosen.x.width
-    directions = orthonormal[:, lines:] if orthonormal.shape[1] >= lines + PATTERNS else orthonormal[:, 1:]
-    moves = directions.T @ np.nan_to_num(steps) / np.maximum(np.isfinite(steps).mean(0), 0.1)
-    paths = np.hstack([np.zeros((len(moves), 1)), np.cumsum(moves, axis=1)])
-    _, sizes, patterns = np.linalg.svd(paths - paths.mean(1, keepdims=True), full_matrices=False)
-    patterns = patterns[sizes > 1e-8 * sizes[0] + TINY][:PATTERNS]
+
+    # Each curve's coefficient in each step. Unseen steps count as zero, which dilutes it by the share that is seen.
+    diluted = _curves(chosen.x).T @ np.nan_to_num(steps)
+    share_seen = np.maximum(np.isfinite(steps).mean(0), LEAST_SHARE_SEEN)
+    patterns = _leading(_paths(diluted / share_seen))
+
     # Each rises, by one from its lowest to its highest, so that with two periods a slope is the change itself.
-    rising = np.where(patterns[:, -1:] < patterns[:, :1], -patterns, patterns)
+    falls = patterns[:, -1:] < patterns[:, :1]
+    rising = np.where(falls, -patterns, patterns)
     return rising / np.ptp(rising, axis=1, keepdims=True)
 
 

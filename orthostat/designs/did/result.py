@@ -13,12 +13,14 @@ from orthostat.designs.did import checks, story
 from orthostat.designs.did.adoption import Adoption
 from orthostat.designs.did.aggregates import Aggregator
 from orthostat.designs.did.cells import Cells
+from orthostat.designs.did.groups import compared_apart
 from orthostat.designs.did.twoway import two_way_regression
 from orthostat.diagnostics.balance import balance_check
 from orthostat.diagnostics.checks import Check
 from orthostat.errors import OrthostatError, listing
 from orthostat.fitting.population import TREATED, Population
 from orthostat.inference.estimates import Estimates
+from orthostat.inference.moments import Basis
 from orthostat.inference.overlap import lack_of_support, require_support
 from orthostat.options import Frame
 from orthostat.results.base import on_cores
@@ -71,6 +73,10 @@ class DidResult(SensitiveResult):
     def _average(self, population: Population) -> Estimates:
         event = self._cells.event
         return self._by("all", 0 * event, event >= 0).relabelled(pd.Index(self._fit.contrasts, name="contrast"))
+
+    def _compared_apart(self, indicators: Basis, index: pd.Index) -> Estimates | None:
+        require_support(self._fit, TREATED)
+        return compared_apart(self._fit, indicators(self._fit.scored.held), index)
 
     def _by_event(self, first: float = -np.inf, last: float = np.inf) -> Estimates:
         event = self._cells.event

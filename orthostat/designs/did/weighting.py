@@ -30,7 +30,8 @@ class Reweighting(NamedTuple):
         level: That counterfactual, in each period.
         slopes: On the regressors, regressors by periods.
         residual: Rows by periods, with a mean of zero under those weights.
-        kept: The share of each row's noise variance that is left in its residual.
+        kept: The share of each row's noise variance that is left in its residual, times the noise's share of
+            the counterfactual's error.
     """
 
     weight: Array
@@ -144,4 +145,8 @@ def reweight(adjustment: Adjustment, side: Side, target: Side, cluster: Array | 
         # The fit takes more out of a shock to a whole cluster than out of one row's.
         by_cluster = group_sums(smoother.T, cluster, cluster.max() + 1).T
         kept = np.minimum(kept, _kept(design, by_cluster, by_cluster[:, cluster]))
-    return Reweighting(weight, coef[0], coef[1:], residual, kept)
+    # Shrunken slopes leave some imbalance unadjusted. Their prior says how large an error that is, beside the noise's.
+    shrunk = penalty > 0
+    of_imbalance = (design[shrunk] @ weight) ** 2 @ (1 / penalty[shrunk]) / effective_size(shares)
+    noise_share = weight @ weight / (weight @ weight + of_imbalance)
+    return Reweighting(weight, coef[0], coef[1:], residual, kept * noise_share)
