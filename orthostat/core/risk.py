@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from orthostat.core.rows import Array, Record
+from orthostat.core.rows import TINY, Array, Record
 
 
 class Shape(ABC):
@@ -114,7 +114,7 @@ class Power(Shape):
     def _residual(self, index: Array, response: Array) -> tuple[Array, Array]:
         """The scaled residual, and its rounded square."""
         residual = (index - response) / self.scale
-        return residual, residual**2 + max(self.rounding**2, 1e-300)
+        return residual, residual**2 + max(self.rounding**2, TINY)
 
     def value(self, index: Array, response: Array) -> Array:
         _, square = self._residual(index, response)
@@ -213,14 +213,14 @@ class Risk(Record):
 
     def dispersion(self, t: Array) -> float:
         """The gradient's variance per unit of curvature: the noise level, on the scale of the loss."""
-        return float(self.gradient_variance(t).sum() / max(self.curvature(t).sum(), 1e-300))
+        return float(self.gradient_variance(t).sum() / max(self.curvature(t).sum(), TINY))
 
     def start(self) -> Array:
         """A rough constant minimizer."""
         if self.loading is not None or self.offset is not None:
             return np.zeros(self.outputs)
         weight = np.broadcast_to(self.weight, self.response.shape)
-        mean = (weight * self.response).sum(0) / np.maximum(weight.sum(0), 1e-300)
+        mean = (weight * self.response).sum(0) / np.maximum(weight.sum(0), TINY)
         return self.shape.link(mean)
 
     def column(self, j: int) -> Self:

@@ -17,6 +17,8 @@ Selection: TypeAlias = Array | slice
 
 # Rows worked on at a time.
 BLOCK = 8192
+# Added to a divisor that may be zero.
+TINY = 1e-300
 
 
 @dataclass(frozen=True, eq=False)

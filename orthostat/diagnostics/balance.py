@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from orthostat.core.rows import Array, subsample
+from orthostat.core.rows import TINY, Array, subsample
 from orthostat.data.sample import Quantity, Sample
 from orthostat.diagnostics.checks import Check
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.overlap import leading_population
-from orthostat.inference.sandwich import TINY, errors_of_sums
+from orthostat.inference.sandwich import errors_of_sums
 
 MOST_ROWS = 100_000
 # In standard deviations of a covariate.

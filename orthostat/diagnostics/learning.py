@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from orthostat.core.rows import Array, Rows
+from orthostat.core.rows import TINY, Array, Rows
 from orthostat.data.sample import Sample
 from orthostat.diagnostics.rivals import best_rival, strata_of
 from orthostat.fitting.folds import deal
 from orthostat.fitting.learners import ROLES, train
 from orthostat.fitting.nuisance import Nuisance
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.sandwich import TINY
 from orthostat.parallel import LIGHT_ROWS, each
 
 

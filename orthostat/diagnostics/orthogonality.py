@@ -5,13 +5,13 @@ import pandas as pd
 from scipy import special
 
 from orthostat.core.risk import LOGISTIC
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.data.sample import Sample
 from orthostat.diagnostics.learning import learned, rows_of
 from orthostat.fitting.loss import Loss
 from orthostat.fitting.nuisance import Nuisance
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.sandwich import TINY, covariance_of_sums, errors_of_sums
+from orthostat.inference.sandwich import covariance_of_sums, errors_of_sums
 from orthostat.numerics.levels import series
 from orthostat.numerics.newton import solve
 

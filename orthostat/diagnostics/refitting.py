@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from orthostat.core.rows import TINY
 from orthostat.diagnostics.checks import Check
 from orthostat.diagnostics.learning import Curve
 from orthostat.diagnostics.rates import Rates
 from orthostat.fitting.learners import DEFAULTS
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.sandwich import TINY
 
 # The remainder is reached only if the two nuisances err alike, so it must be this many sampling errors to warn.
 LARGE_REMAINDER = 2

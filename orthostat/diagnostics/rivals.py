@@ -8,12 +8,12 @@ from scipy import special
 
 from orthostat.core.features import Features, Problem
 from orthostat.core.risk import SQUARE
-from orthostat.core.rows import Array, Rows, subsample
+from orthostat.core.rows import TINY, Array, Rows, subsample
 from orthostat.data.sample import Quantity, Sample
 from orthostat.fitting.folds import deal
 from orthostat.fitting.nuisance import Nuisance
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.sandwich import TINY, errors_of_sums
+from orthostat.inference.sandwich import errors_of_sums
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.deep_trees import try_trees
 from orthostat.numerics.neighbours import closeness

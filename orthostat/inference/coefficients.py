@@ -7,12 +7,12 @@ import pandas as pd
 
 from orthostat.core.features import Problem
 from orthostat.core.risk import Power
-from orthostat.core.rows import Array, Rows
+from orthostat.core.rows import TINY, Array, Rows
 from orthostat.data.sample import Sample
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.projection import to_units
-from orthostat.inference.sandwich import TINY, Influence
+from orthostat.inference.sandwich import Influence
 from orthostat.inference.tidy import tidy_table
 from orthostat.numerics.basis import Basis
 from orthostat.numerics.newton import Quadratic, expand, newton, solve

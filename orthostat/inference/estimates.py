@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.errors import OrthostatError
-from orthostat.inference.sandwich import TINY, Influence, Totals, across_ways
+from orthostat.inference.sandwich import Influence, Totals, across_ways
 from orthostat.inference.tidy import critical_value, gaussian_draws, joint_level, tidy_table, variance_shares
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.data.sample import Sample
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.overlap import leading_population
 from orthostat.inference.ranking import on_ranks, ranked, require_modifiers
-from orthostat.inference.sandwich import TINY, Influence
+from orthostat.inference.sandwich import Influence
 from orthostat.inference.tidy import simes
 
 MOST_DIRECTIONS = 100

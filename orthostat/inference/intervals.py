@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from orthostat.core.features import Features
-from orthostat.core.rows import Array, blockwise, subsample
+from orthostat.core.rows import TINY, Array, blockwise, subsample
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.coefficients import coefficient_influence
 from orthostat.inference.tidy import gaussian_draws, joint_level, satterthwaite
@@ -52,7 +52,7 @@ def _spread(fit: Estimation, part: int, predictor: Predictor) -> Spread | None:
     problem = subsample(rows.held, 5000)
     t = expansion(problem.x)
     of_edges = _edge_variance(expansion, problem.x).mean()
-    one_parameter = problem.risk.dispersion(t) / (problem.risk.curvature(t).mean() * rows.size + 1e-300)
+    one_parameter = problem.risk.dispersion(t) / (problem.risk.curvature(t).mean() * rows.size + TINY)
     left = 3 * one_parameter
     return Spread(expansion, covariance + response.bias, df, left / of_edges if of_edges > left else 1.0)
 
@@ -118,7 +118,7 @@ class Uncertainty:
         basis = spread.expansion.basis
         values, draws = basis(subsample(x, 2000)), gaussian_draws(spread.covariance, 4000)
         paths = np.hstack([draws[:, basis.output == j] @ values[basis.output == j] for j in range(basis.outputs)])
-        return max(level, joint_level(paths / (np.sqrt((paths**2).mean(0)) + 1e-300), level))
+        return max(level, joint_level(paths / (np.sqrt((paths**2).mean(0)) + TINY), level))
 
 
 def uncertainties(fit: Estimation) -> list[Uncertainty]:

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orthostat.core.rows import Array, Rows
+from orthostat.core.rows import TINY, Array, Rows
 from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError
 from orthostat.fitting.assignment import Assignment
 from orthostat.fitting.pipeline import Estimation
 from orthostat.fitting.population import EVERYONE, TREATED, UNTREATED, Population
-from orthostat.inference.sandwich import TINY
 
 # An average is refused once this share of its population has a propensity below the floor. Above the second share, it
 # comes with a caution.

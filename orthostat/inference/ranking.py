@@ -10,14 +10,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from orthostat.core.rows import Array, Record, Rows
+from orthostat.core.rows import TINY, Array, Record, Rows
 from orthostat.data.sample import Quantity, Sample
 from orthostat.errors import OrthostatError, require_count
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.moments import project
 from orthostat.inference.overlap import leading_population
-from orthostat.inference.sandwich import TINY, Influence
+from orthostat.inference.sandwich import Influence
 from orthostat.inference.tidy import labelled
 from orthostat.parallel import LIGHT_ROWS, each
 from orthostat.targets import Auto

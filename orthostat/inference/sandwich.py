@@ -7,14 +7,13 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from orthostat.core.rows import Array, Rows, group_sums
+from orthostat.core.rows import TINY, Array, Rows, group_sums
 from orthostat.data.sample import Sample
 
 # Sums over more units than this are pooled where they would not fit in memory, which keeps covariances unbiased.
 POOLS = 4096
 # Over this many estimates, they would not.
 WIDE = 60
-TINY = 1e-300
 
 
 class Totals(NamedTuple):

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.errors import OrthostatError, listing, warn
-from orthostat.inference.sandwich import TINY
 
 DRAWS = 10_000
 # With fewer degrees of freedom than this, an estimate rests on one row or cluster.

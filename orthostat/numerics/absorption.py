@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.errors import OrthostatError
 
 # Up to this many effects beside the widest factor's, their equations are solved directly.
@@ -140,7 +140,7 @@ class Absorber:
         size = len(target)
         if size <= DIRECT:
             return self._inverse @ target
-        stopping = {"rtol": 0, "atol": tolerance + 1e-300, "M": self._preconditioner}
+        stopping = {"rtol": 0, "atol": tolerance + TINY, "M": self._preconditioner}
         product = LinearOperator((size, size), self._product, dtype=float)
         effects, unfinished = cg(product, target, maxiter=QUICK_STEPS, **stopping)
         if rough or not unfinished:

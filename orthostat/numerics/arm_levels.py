@@ -8,10 +8,8 @@ The slopes let a level with no rows in one arm borrow from its other arms.
 
 import numpy as np
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.numerics.residuals import Residuals
-
-TINY = 1e-300
 
 
 def _centred(values: Array, weights: Array) -> Array:

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from orthostat.core.features import BINS, Features, Problem
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.numerics.residuals import Residuals
 
 DEPTH = 6
@@ -62,8 +62,8 @@ def _grow(codes: Array, residuals: Residuals, start: int) -> DeepTree:
     count, rows = codes.shape
     cells = (codes + start) // STRIDE + CELLS * np.arange(count)[:, None]
     weights = [np.tile(values, count) for values in (residuals.pull, residuals.curvature)]
-    ridge = RIDGE_ROWS * residuals.curvature.mean() + 1e-300
-    chance = CHANCE_GAIN * residuals.noise + 1e-300
+    ridge = RIDGE_ROWS * residuals.curvature.mean() + TINY
+    chance = CHANCE_GAIN * residuals.noise + TINY
     node = np.zeros(rows, np.intp)
     values = np.zeros(1)
     levels = []
@@ -74,7 +74,7 @@ def _grow(codes: Array, residuals: Residuals, start: int) -> DeepTree:
         total_mass = mass[:, :1, -1:]
         left_share = (mass + ridge) / (total_mass + 2 * ridge)
         # The left side's pull beyond its share of the node's, and the curvature of that contrast.
-        contrast = pull - mass * (pull[:, :1, -1:] / (total_mass + 1e-300))
+        contrast = pull - mass * (pull[:, :1, -1:] / (total_mass + TINY))
         information = left_share * (1 - left_share) * (total_mass + 2 * ridge)
         gains = (contrast**2 / information).reshape(nodes, -1)
         # Rounding would otherwise break ties between equivalent splits, so that units changed the fit.
@@ -157,7 +157,7 @@ def try_trees(problem: Problem, t: Array, output: int, variables: Sequence[int],
         gain = first_loss - best_loss
         if test.cluster is not None:
             gain = np.bincount(test.cluster, gain)
-        z = float(gain.sum() / (np.sqrt(gain @ gain) + 1e-300))
+        z = float(gain.sum() / (np.sqrt(gain @ gain) + TINY))
         hopeless = len(trees) >= PATIENCE and z < min(HOPEFUL_Z * len(trees), HELPFUL_Z)
         if hopeless or len(trees) - best_count >= PATIENCE + best_count // 3:
             break

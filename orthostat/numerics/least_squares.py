@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 
 # A term is redundant if the earlier ones leave less than this share of its sum of squares.
 REDUNDANT = 1e-11
@@ -82,7 +82,7 @@ def forward_selection(candidates: Array, response: Array, weight: Array, freedom
     """
     scaled = np.vstack([candidates, response]) * np.sqrt(weight)
     gram = scaled @ scaled.T
-    floor = NEGLIGIBLE * np.diag(gram) + 1e-300
+    floor = NEGLIGIBLE * np.diag(gram) + TINY
     threshold = 2 + 2 * np.log(len(gram))
     chosen: list[int] = []
     while len(chosen) < min(most, len(candidates)) and gram[-1, -1] > floor[-1]:

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import cg
 
 from orthostat.core.features import Features, Problem
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.errors import OrthostatError
 from orthostat.numerics.newton import constant, solve
 
@@ -25,7 +25,7 @@ class LevelRegression:
     def effects(self, values: Array) -> Array:
         tolerance = 1e-11 * np.linalg.norm(self.weighted @ np.abs(values))
         effects, unfinished = cg(
-            self.normal, self.weighted @ values, rtol=0, atol=tolerance + 1e-300, M=self.preconditioner
+            self.normal, self.weighted @ values, rtol=0, atol=tolerance + TINY, M=self.preconditioner
         )
         if unfinished:
             raise OrthostatError("The fixed effects could not be separated. Absorb fewer factors.")
@@ -67,8 +67,8 @@ def _ridge(codes: Array, count: int, residual: Array, weight: Array) -> Array:
         sums, squares, mass, overlap = (
             np.bincount(code, values) for values in (weight * residual, (weight * residual) ** 2, weight, weight**2)
         )
-        total = np.mean(weight * residual**2) + 1e-300
-        between = (sums**2 - squares).sum() / max((mass**2 - overlap).sum(), 1e-300)
+        total = np.mean(weight * residual**2) + TINY
+        between = (sums**2 - squares).sum() / max((mass**2 - overlap).sum(), TINY)
         ridge[code.min() : code.max() + 1] = max(total - between * weight.mean(), 0.01 * total) / max(
             between, 1e-6 * total
         )

@@ -13,7 +13,7 @@ from scipy import linalg
 
 from orthostat.core.features import Problem
 from orthostat.core.risk import Risk, Shape
-from orthostat.core.rows import Array, Record, Rows
+from orthostat.core.rows import TINY, Array, Record, Rows
 from orthostat.numerics.basis import Basis
 
 MAX_STEPS = 60
@@ -31,7 +31,7 @@ def solve(matrix: Array, right: Array) -> Array:
     if not len(matrix):
         return right
     diagonal = np.diag(matrix)
-    jitter = 1e-12 * diagonal + 1e-15 * diagonal.max() + 1e-300
+    jitter = 1e-12 * diagonal + 1e-15 * diagonal.max() + TINY
     factor = linalg.cho_factor(matrix + np.diag(jitter), check_finite=False)
     solution = linalg.cho_solve(factor, right, check_finite=False)
     # One refinement takes out the jitter's bias wherever there is curvature.

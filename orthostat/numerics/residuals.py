@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from orthostat.core.features import Problem
-from orthostat.core.rows import Array, Record
+from orthostat.core.rows import TINY, Array, Record
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Residuals(Record):
         """At the outputs `t`, of shape (n, k)."""
         curvature = problem.risk.curvature(t)[:, output]
         # A row may pull with no curvature, as under a Riesz loss. With a trace of it, least squares still sees the row.
-        return cls(-problem.risk.gradient(t)[:, output], curvature + 1e-9 * curvature.mean() + 1e-300)
+        return cls(-problem.risk.gradient(t)[:, output], curvature + 1e-9 * curvature.mean() + TINY)
 
     def restoring(self, part: Array) -> Self:
         """What would be left if this part of the output were taken out of the fit."""
@@ -36,7 +36,7 @@ class Residuals(Record):
     @cached_property
     def noise(self) -> float:
         """The pull's variance per unit of curvature."""
-        return float(self.pull @ self.pull / (self.curvature.sum() + 1e-300))
+        return float(self.pull @ self.pull / (self.curvature.sum() + TINY))
 
     @cached_property
     def variance(self) -> Array:

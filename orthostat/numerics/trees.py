@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 
 from orthostat.core.features import BINS, Features, Problem
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 
 # A tree cuts at this many ranks of each variable, `WIDTH` rank codes apart.
 TREE_BINS = 64
@@ -91,7 +91,7 @@ def boost(
             risk = train.risk[rows]
             gradient = risk.gradient(train_t[rows])[:, output]
             curvature = risk.curvature(train_t[rows])[:, output]
-            splits, steps = grow(codes[:, rows], gradient, curvature, depth, RIDGE_ROWS * curvature.mean() + 1e-300)
+            splits, steps = grow(codes[:, rows], gradient, curvature, depth, RIDGE_ROWS * curvature.mean() + TINY)
             tree = Tree(output, tuple((variables[j], cut * WIDTH) for j, cut in splits), rate * steps)
             trees.append(tree)
             train_t[:, output] += tree(train.x)
@@ -108,4 +108,4 @@ def boost(
     gain = first_loss - best_loss
     if test.cluster is not None:
         gain = np.bincount(test.cluster, gain)
-    return trees[:kept], float(gain.sum() / (np.sqrt(gain @ gain) + 1e-300))
+    return trees[:kept], float(gain.sum() / (np.sqrt(gain @ gain) + TINY))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from orthostat.core.features import Features
-from orthostat.core.rows import Array, subsample
+from orthostat.core.rows import TINY, Array, subsample
 from orthostat.data.columns import as_frame, is_partitioned
 from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError
@@ -144,7 +144,7 @@ class FunctionResult(Result):
 
     def _answer(self, writer: Writer, coefficients: pd.DataFrame) -> list[str]:
         slopes = coefficients[coefficients.index.get_level_values(-1) != "Intercept"]
-        clarity = (slopes["estimate"].abs() / (slopes["std_error"] + 1e-300)).dropna()
+        clarity = (slopes["estimate"].abs() / (slopes["std_error"] + TINY)).dropna()
         if clarity.empty:
             return [self._introduction(writer)]
         row = slopes.assign(estimate=slopes.get("debiased", slopes["estimate"])).loc[clarity.idxmax()]

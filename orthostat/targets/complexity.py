@@ -9,7 +9,7 @@ from scipy import linalg
 from scipy.optimize import brentq
 
 from orthostat.core.features import Problem
-from orthostat.core.rows import Array, Rows, subsample
+from orthostat.core.rows import TINY, Array, Rows, subsample
 from orthostat.numerics.newton import expand
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def from_learning_curve(target: "Target", predictor: "Predictor", rows: Rows[Pro
     problem = subsample(rows.held, MEASURING_ROWS)
     t = predictor(problem.x)
     curvature = problem.risk.curvature(t)
-    noise = problem.risk.dispersion(t) + 1e-300
+    noise = problem.risk.dispersion(t) + TINY
     variances = []
     for count, used in ((2, 2), (8, 3)):
         labels = problem.inner_folds(count, seed)
@@ -85,7 +85,7 @@ def from_learning_curve(target: "Target", predictor: "Predictor", rows: Rows[Pro
             return Complexity(np.nan, np.nan, "too few rows to measure", np.nan, np.nan)
         fits = [target.fit(Rows(problem[labels == k]), seed)(problem.x) for k in range(used)]
         disagreements = [(curvature * (a - b) ** 2).sum(1).mean() / 2 for a, b in combinations(fits, 2)]
-        variances.append(np.mean(disagreements) / noise + 1e-300)
+        variances.append(np.mean(disagreements) / noise + TINY)
     on_halves, on_eighths = variances
     decay = np.clip(np.log(on_eighths / on_halves) / np.log(4), 1 / 3, 1)
     dimension = rows.size * on_halves * (2 * rows.size / len(problem)) ** -decay

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from orthostat.core.features import Features, Problem
-from orthostat.core.rows import Array, Rows, subsample
+from orthostat.core.rows import TINY, Array, Rows, subsample
 from orthostat.errors import OrthostatError, require_count
 from orthostat.numerics.newton import constant
 from orthostat.targets.base import Blend, Predictor, Target
@@ -151,7 +151,7 @@ class Neural(Target):
         scale = np.sqrt((problem.risk.gradient(flat) ** 2).mean(0)) / curvature
         varying = np.arange(problem.risk.outputs) < len(problem.varying)
         network = Network(layers, base, scale, varying, self.bound or np.inf)
-        return network, (scale**2 * curvature).mean() + 1e-300
+        return network, (scale**2 * curvature).mean() + TINY
 
     def _train(self, problem: Problem, seed: int) -> Network:
         """The averaged network with the least held-out loss along one run of Adam."""

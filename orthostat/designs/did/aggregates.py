@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.data.sample import Sample
 from orthostat.designs.did.cells import Cells
 from orthostat.designs.did.layout import Layout
 from orthostat.designs.did.noise import Noise, effective_counts, membership
 from orthostat.inference.estimates import Estimates
-from orthostat.inference.sandwich import TINY, Influence, covariance_of_sums
+from orthostat.inference.sandwich import Influence, covariance_of_sums
 
 # In judging an average's own noise, the controls count for as much as this many more treated clusters.
 PRIOR_CLUSTERS = 4

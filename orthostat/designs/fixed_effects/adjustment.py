@@ -16,14 +16,14 @@ from functools import partial
 
 import numpy as np
 
-from orthostat.core.rows import Array, Rows
+from orthostat.core.rows import TINY, Array, Rows
 from orthostat.data.sample import Quantity, Sample
 from orthostat.designs.fixed_effects import terms
 from orthostat.designs.fixed_effects.terms import Term
 from orthostat.designs.fixed_effects.trends import absorb_trends
 from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.nuisance import Nuisance
-from orthostat.inference.sandwich import TINY, errors_of_sums
+from orthostat.inference.sandwich import errors_of_sums
 from orthostat.numerics.least_squares import LeastSquares
 
 FURTHER_ROUNDS = 2

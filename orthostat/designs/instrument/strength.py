@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.data.sample import Sample
 from orthostat.designs.instrument.losses import Instrumented
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.moments import weighted_means
-from orthostat.inference.sandwich import TINY
 from orthostat.inference.tidy import require_level
 
 WEAK = 10

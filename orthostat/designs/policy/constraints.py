@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.designs.policy.classes import DecisionRule, with_baseline
 
 PENALTY_ROUNDS = 3
@@ -31,7 +31,7 @@ def penalized(
     squared_deviations = (gains - mean_under(rule, gains)) ** 2
     added_variance = squared_deviations[:, 1:] - squared_deviations[:, :1]
     for _ in range(PENALTY_ROUNDS):
-        standard_deviation = np.sqrt(mean_under(rule, squared_deviations)) + 1e-300
+        standard_deviation = np.sqrt(mean_under(rule, squared_deviations)) + TINY
         charge = penalty * added_variance / (2 * standard_deviation)
         rule = best(weight * (rewards - charge))
     return rule

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from orthostat.core.rows import Array, Record, Rows
+from orthostat.core.rows import TINY, Array, Record, Rows
 from orthostat.data.matrix import Matrix, factor_levels
 from orthostat.data.sample import Sample
 from orthostat.designs.policy import Goal
@@ -20,7 +20,6 @@ from orthostat.fitting.pipeline import Estimation
 from orthostat.fitting.population import EVERYONE
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.moments import weighted_means
-from orthostat.inference.sandwich import TINY
 from orthostat.parallel import LIGHT_ROWS, each
 from orthostat.targets.base import Predictor
 

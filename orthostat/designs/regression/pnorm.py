@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from orthostat.core.risk import Power
-from orthostat.core.rows import Array, subsample
+from orthostat.core.rows import TINY, Array, subsample
 from orthostat.errors import OrthostatError
 from orthostat.fitting.pipeline import Estimation
 from orthostat.numerics.levels import series
@@ -46,10 +46,10 @@ def largest_moment(points: Array, power: float) -> float:
     longest = np.argsort(-np.linalg.norm(points, axis=0))[:POINT_STARTS]
     directions = np.hstack([axes, points[:, longest]])
     for _ in range(ASCENT_STEPS):
-        directions /= np.linalg.norm(directions, axis=0) + 1e-300
+        directions /= np.linalg.norm(directions, axis=0) + TINY
         projections = directions.T @ points
         # Powers are taken relative to the largest projection, so that they stay finite.
-        largest = np.abs(projections).max(1, keepdims=True) + 1e-300
+        largest = np.abs(projections).max(1, keepdims=True) + TINY
         relative = np.abs(projections / largest)
         slopes = relative ** (power - 1)
         moments = largest[:, 0] ** power * (slopes * relative).mean(1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from orthostat.core.rows import Array, subsample
+from orthostat.core.rows import TINY, Array, subsample
 from orthostat.data.sample import Sample
 from orthostat.designs.unconfounded.losses import DoublyRobust
 from orthostat.diagnostics.checks import Check
@@ -11,7 +11,7 @@ from orthostat.fitting.folds import fold_of
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference import averages
 from orthostat.inference.overlap import lack_of_support, leading_population
-from orthostat.inference.sandwich import TINY, errors_of_sums
+from orthostat.inference.sandwich import errors_of_sums
 from orthostat.inference.textbook import least_squares_weights
 from orthostat.numerics.levels import series
 

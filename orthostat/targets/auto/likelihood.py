@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from orthostat.core.features import Problem
-from orthostat.core.rows import Array, Rows, group_sums
+from orthostat.core.rows import TINY, Array, Rows, group_sums
 from orthostat.numerics.basis import Basis, Piece
 from orthostat.numerics.newton import Quadratic, Ray, descent, expand, gram, line_search, solve
 from orthostat.targets.auto import tuning
@@ -156,8 +156,8 @@ def _inflation(basis: Basis, values: Array, variance: Array, hessian: Array) -> 
     # Narrow blocks of squares stay in cache.
     blocks = [slice(start, start + 1024) for start in range(0, len(variance), 1024)]
     sums = sum(values[:, block] ** 2 @ variance[block] for block in blocks)
-    ratio = (sums * basis.routing).sum(1) / (np.diag(hessian) + 1e-300)
-    of_intercepts = ratio[: basis.outputs].mean() + 1e-300
+    ratio = (sums * basis.routing).sum(1) / (np.diag(hessian) + TINY)
+    of_intercepts = ratio[: basis.outputs].mean() + TINY
     return np.maximum(ratio[basis.outputs :] / of_intercepts, 1)
 
 

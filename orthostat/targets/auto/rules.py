@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orthostat.core.features import BINS, Problem
-from orthostat.core.rows import Array, group_sums
+from orthostat.core.rows import TINY, Array, group_sums
 from orthostat.numerics.basis import Piece
 from orthostat.numerics.newton import solve
 from orthostat.targets.auto import tuning
@@ -167,7 +167,7 @@ class RuleSearch:
         curvature = novel @ novel
         score = values @ residual
         # Outliers and clusters make the score noisier than the working model thinks.
-        errors = residual / np.where(root == 0, np.inf, root) - novel * score / (curvature + 1e-300)
+        errors = residual / np.where(root == 0, np.inf, root) - novel * score / (curvature + TINY)
         terms = novel * errors
         if self.cluster is not None:
             terms = np.bincount(self.cluster, terms)

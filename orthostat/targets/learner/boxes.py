@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orthostat.core.features import BINS, Features
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.numerics.basis import Piece
 from orthostat.numerics.residuals import Residuals
 from orthostat.targets.learner.stepwise import Stepwise
@@ -66,7 +66,7 @@ def _split_gains(pull: Array, mass: Array, ridge: float) -> Array:
     """What each cut explains, from the pull and the curvature of cells that are in order along the last axis."""
     pull = pull.cumsum(-1)
     mass = mass.cumsum(-1)
-    share = mass / (mass[..., -1:] + 1e-300)
+    share = mass / (mass[..., -1:] + TINY)
     return (pull - share * pull[..., -1:]) ** 2 / (mass * (1 - share) + ridge)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from orthostat.core.features import Problem
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.numerics.residuals import Residuals
 
 # The share by which clustering may raise a statistic's variance before the rows count as dependent.
@@ -19,7 +19,7 @@ def _intraclass(values: Array, cluster: Array) -> float:
     sizes = np.bincount(cluster)
     sums = np.bincount(cluster, values)
     pairs = sizes @ (sizes - 1)
-    return float((sums @ sums - values @ values) / (pairs * np.mean(values**2) + 1e-300))
+    return float((sums @ sums - values @ values) / (pairs * np.mean(values**2) + TINY))
 
 
 def independent_variables(problem: Problem, residuals: Residuals) -> list[int]:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from orthostat.core.features import Features
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.numerics.basis import Piece
 from orthostat.numerics.kernels import spread_out
 from orthostat.numerics.newton import solve
@@ -127,7 +127,7 @@ class _Ridge:
         self.rotation = (vectors[:, live] / np.sqrt(spectrum[live])).T
 
         # The response has unit length, so that a squared score is a share explained.
-        whole = residuals.working / np.sqrt(residuals.noise * len(residuals) + 1e-300)
+        whole = residuals.working / np.sqrt(residuals.noise * len(residuals) + TINY)
         self.response = self._beyond_lines(whole)
         self.scores = self.rotation @ (self.values @ self.response)
         signal = np.outer(VARIANCES, self.spectrum)
@@ -185,7 +185,7 @@ def _projection(metric: Array, points: Array, spread: float) -> Array:
     values, vectors = np.linalg.eigh(metric)
     live = values >= 1e-6 * values[-1]
     projection = (vectors[:, live] * np.sqrt(values[live])).T
-    return projection * spread / (_spread(projection @ points) + 1e-300)
+    return projection * spread / (_spread(projection @ points) + TINY)
 
 
 def _repeat(move: Callable[[_Ridge], _Ridge], fit: _Ridge, cost: float = 0.0) -> _Ridge:

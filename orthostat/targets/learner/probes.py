@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orthostat.core.features import BINS, Features, Problem
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.numerics.neighbours import closeness
 from orthostat.numerics.residuals import Residuals
 from orthostat.targets.learner.metric import coordinates
@@ -83,7 +83,7 @@ def _strongest_grid(
         return Patch(0.0, (), side)
     cells = {j: x.code(j) // (BINS // side) for j in variables}
     firsts = {j: (parts * side + cell) * side ** (order - 1) for j, cell in cells.items()}
-    scale = residuals.variance.mean() + 1e-300
+    scale = residuals.variance.mean() + TINY
     weights = (residuals.pull / np.sqrt(scale), residuals.variance / scale + 1e-6)
     sums = np.empty((2, len(groups), PARTS * side**order), np.float32)
     for i, (first, *second) in enumerate(groups):
@@ -116,7 +116,7 @@ class Moments:
         values, vectors = np.linalg.eigh(points @ points.T / len(x))
         self.whitener = (vectors / np.sqrt(values + 0.01)) @ vectors.T
         white = np.clip(self.whitener @ points, -CLIP, CLIP).astype(np.float32)
-        total = residuals.variance.sum() + 1e-300
+        total = residuals.variance.sum() + TINY
         pulled = white * (residuals.pull / np.sqrt(total)).astype(np.float32)
         squares = white**2
         varied = squares * (residuals.variance / total).astype(np.float32)
@@ -154,7 +154,7 @@ class Moments:
             square = tensor[place] ** 2
             beyond_chance = square - 2 * np.log(np.count_nonzero(tensor) + 1)
             variables = tuple(sorted(self.variables[int(i)] for i in place))
-            products.append(Product(beyond_chance, variables, square / max(_excess(tensor), square + 1e-300)))
+            products.append(Product(beyond_chance, variables, square / max(_excess(tensor), square + TINY)))
         return max(products)
 
     def metric(self) -> Array:
@@ -179,7 +179,7 @@ class Neighbours:
         self.left = points[:, left]
         self.right = points[:, right]
         near = closeness(self.left, self.right)
-        scale = residuals.variance.mean() + 1e-300
+        scale = residuals.variance.mean() + TINY
         pull = (residuals.pull / np.sqrt(scale)).astype(np.float32)
         variance = (residuals.variance / scale).astype(np.float32)
         self.products = pull[left, None] * near * pull[right]
@@ -196,7 +196,7 @@ def _beyond_chance(matrix: Array) -> Array:
     """A metric from the eigenvalues that stand above the median, which is taken for chance."""
     values, vectors = np.linalg.eigh(matrix)
     values = np.maximum(values - np.median(values), 0)
-    values = values / (values.sum() + 1e-300) + EVEN_SHARE / len(values)
+    values = values / (values.sum() + TINY) + EVEN_SHARE / len(values)
     return (vectors * values) @ vectors.T
 
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from orthostat.core.features import Problem
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.numerics.basis import Basis, Piece
 from orthostat.numerics.deep_trees import Trial, try_trees
 from orthostat.numerics.residuals import Residuals
@@ -152,7 +152,7 @@ class Search:
         lines = np.column_stack([np.ones(len(hint)), *map(self.problem.x.standardized, self.pool)])
         both = np.column_stack([hint, self._part(self._pieces(*INTERACTIONS))])
         terms = (both - lines @ np.linalg.lstsq(lines, both)[0]).prod(1)
-        return abs(terms.sum()) / (np.sqrt(terms @ terms) + 1e-300)
+        return abs(terms.sum()) / (np.sqrt(terms @ terms) + TINY)
 
     def _pieces(self, *kinds: str) -> list[Piece]:
         return [piece for piece in self.fit.basis.pieces if piece.output == self.output and piece.kind in kinds]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orthostat.core.features import Features
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.numerics.basis import Piece
 from orthostat.numerics.residuals import Residuals
 from orthostat.targets.learner.metric import coordinates
@@ -46,7 +46,7 @@ def propose_slopes(x: Features, residuals: Residuals, output: int, pool: Sequenc
     inside = _indicators(x, indicators)
     points = coordinates(x, variables)
     variances = inside @ (points**2 * residuals.variance).T
-    squares = (inside @ (points * residuals.pull).T) ** 2 / (variances + 1e-300)
+    squares = (inside @ (points * residuals.pull).T) ** 2 / (variances + TINY)
     z = (squares - 1).sum(0) / np.sqrt(2 * len(indicators))
     if z.max() < LEAST_Z:
         return []

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 
 # z^2. A move must gain this much, which ends the search.
 LEAST_GAIN = 0.5
@@ -32,7 +32,7 @@ class Stepwise:
         self.rows = rows
         self.least = least
         self.chosen = np.zeros(len(costs), bool)
-        self.floor = LEAST_NOISE * table[-1, -1] + 1e-300
+        self.floor = LEAST_NOISE * table[-1, -1] + TINY
 
     @property
     def left(self) -> float:

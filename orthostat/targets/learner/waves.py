@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 
 from orthostat.core.features import Features
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.numerics.basis import Piece
 from orthostat.numerics.residuals import Residuals
 
@@ -63,7 +63,7 @@ def propose_wave(x: Features, residuals: Residuals, output: int, among: Sequence
     """The wave at the most prominent frequency of any variable, if it stands out from chance."""
     variables = [j for j in among if len(x.columns[j].bins) >= FEWEST_VALUES]
     # By chance, the power at one frequency is exponential with this mean.
-    chance = residuals.variance.sum() + 1e-300
+    chance = residuals.variance.sum() + TINY
     peaks = [_prominence(_periodogram(x, j, residuals.pull, 2), chance) for j in variables]
     if not variables or max(peaks) < np.log(CELLS * len(variables)) + EVIDENCE:
         return []

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from orthostat.core.features import BINS, Column, Features, Problem
 from orthostat.core.risk import GAMMA, Risk
-from orthostat.core.rows import Array, Rows
+from orthostat.core.rows import TINY, Array, Rows
 from orthostat.numerics.basis import Curves, Link, Piece
 from orthostat.targets.auto.gates import tuning
 from orthostat.targets.auto.gates.terms import SINGLE
@@ -114,7 +114,7 @@ def _first(predictor: Predictor, x: Features) -> Array:
 
 
 def _skewness(values: Array) -> float:
-    return np.mean((values - values.mean()) ** 3) / (values.std() ** 3 + 1e-300)
+    return np.mean((values - values.mean()) ** 3) / (values.std() ** 3 + TINY)
 
 
 def _scale(column: Column) -> Array:
