@@ -28,6 +28,8 @@ FEWEST_SEARCHED = 120
 # Undersmoothing multiplies the baseline's prior variances by this. It takes out most of the shrinkage of what the data
 # half see, and adds little noise where they see nothing.
 UNDERSMOOTHING = 8
+# Lines, which include a factor's levels, are the likeliest confounders and few beside the rows, so they get more.
+LINE_UNDERSMOOTHING = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +114,9 @@ def _searched(problem: Problem, fit: ShrunkenFit, output: int, seed: int) -> Sea
 
 def _undersmoothed(fit: ShrunkenFit) -> Array:
     """The coefficients under a wider prior for the first output."""
-    in_baseline = fit.basis.output[fit.basis.outputs :] == 0
-    variances = fit.posterior.variances * np.where(in_baseline, UNDERSMOOTHING, 1)
-    slopes = covariance(fit.likelihood.precision, variances) @ fit.likelihood.information
+    variances = fit.variances
+    for piece, functions in zip(fit.basis.all_pieces, fit.basis.slices):
+        if piece.output == 0:
+            variances[functions] *= LINE_UNDERSMOOTHING if piece.kind == "line" else UNDERSMOOTHING
+    slopes = covariance(fit.likelihood.precision, variances[fit.basis.outputs :]) @ fit.likelihood.information
     return fit.likelihood.quadratic.complete(slopes)

@@ -150,8 +150,10 @@ class Search:
         if hint is None or self.output or self._strength(*INTERACTIONS) < CONFOUNDING_STRENGTH:
             return 0.0
         lines = np.column_stack([np.ones(len(hint)), *map(self.problem.x.standardized, self.pool)])
-        both = np.column_stack([hint, self._part(self._pieces(*INTERACTIONS))])
-        terms = (both - lines @ np.linalg.lstsq(lines, both)[0]).prod(1)
+        interactions = self._part(self._pieces(*INTERACTIONS))
+        both = np.column_stack([hint, interactions])
+        hint_left, interactions_left = (both - lines @ np.linalg.lstsq(lines, both)[0]).T
+        terms = hint_left * interactions_left
         return abs(terms.sum()) / (np.sqrt(terms @ terms) + TINY)
 
     def _pieces(self, *kinds: str) -> list[Piece]:
@@ -182,9 +184,9 @@ class Search:
             is_new = all(piece.variables != product.variables for piece in search._pieces("product"))
             if is_new and product.strength > PRODUCT_STRENGTH and product.share > least_share:
                 added += propose_products(self.problem.x, search.residuals, self.output, product.variables)
-            sloped = [piece.variables[0] for piece in search._pieces("slopes")]
-            unsloped = [j for j in search.ranking if j not in sloped]
-            added += propose_slopes(self.problem.x, search.residuals, self.output, unsloped)
+            fitted = search.fit.t[:, self.output]
+            sloped = search._pieces("slopes")
+            added += propose_slopes(self.problem.x, search.residuals, fitted, self.output, search.ranking, sloped)
             if not added:
                 break
             search = search._with(added)
