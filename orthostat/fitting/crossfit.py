@@ -60,6 +60,10 @@ class CrossFitter:
         """A nuisance at rows that no fold has seen."""
         return np.mean([model(sample) for model in self.models[nuisance.key].values()], axis=0)
 
+    def out_of_fold(self, nuisance: Nuisance, sample: Sample) -> Array:
+        """A nuisance at the fitted rows, whose features may have been changed, by the models that did not see each."""
+        return nuisance(self._attach(sample, {nuisance.key: self.models[nuisance.key]}))
+
     def __call__(self, rows: Rows[Sample], *nuisances: Nuisance) -> Rows[Sample]:
         """The rows, carrying these nuisances. Those that they already carry are not fitted again."""
         missing = [nuisance for nuisance in nuisances if not rows.held.has(nuisance)]

@@ -1,16 +1,20 @@
 """Averages of the effect. Overall, by group or along a curve, each is one projection of the scores."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.fitting.crossfit import one_repeat
+from orthostat.fitting.loss import Scores
 from orthostat.fitting.pipeline import Estimation
 from orthostat.fitting.population import Population
 from orthostat.inference.estimates import Estimates
+from orthostat.inference.missed import allowance
 from orthostat.inference.moments import Basis, ones, project
 from orthostat.inference.overlap import require_support
 from orthostat.inference.sandwich import errors_of_sums
@@ -20,9 +24,23 @@ CLEAR_IMBALANCE = 4
 
 
 def projected(fit: Estimation, population: Population, basis: Basis, index: pd.Index) -> Estimates:
-    """The best approximation to the effect by the basis, over the population."""
+    """The best approximation to the effect by the basis, over the population.
+
+    Its covariance allows for a bias from missed confounding, taken to be the same for every unit.
+    """
     require_support(fit, population)
-    return project(fit.scored, partial(fit.loss.averages.scores, population=population), basis, index)
+    score = partial(fit.loss.averages.scores, population=population)
+    estimates = project(fit.scored, score, basis, index)
+    bias = allowance(fit, population)
+    if not bias.any():
+        return estimates
+
+    def of_bias(sample: Sample) -> Scores:
+        scores = score(sample)
+        return Scores(scores.denominator * bias, scores.denominator, scores.riesz)
+
+    shift = project(fit.scored, of_bias, basis, index).estimate
+    return replace(estimates, covariance=estimates.covariance + np.outer(shift, shift))
 
 
 def ate(fit: Estimation, population: Population) -> Estimates:

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
 import pandas as pd
 
+from orthostat.core.rows import TINY, Array
 from orthostat.fitting.population import Population
 from orthostat.inference.estimates import Estimates
 from orthostat.report.document import Block, Table
 from orthostat.report.numbers import p_phrase, with_interval
 from orthostat.results.writer import Writer
 
+NOTABLY_WIDER = 1.1
 RANKING_CAPTIONS = {
     "sorted_effects": "Held-out effects by fifth of predicted effect.",
     "toc": "The TOC curve: how far the top share's effect exceeds the average.",
@@ -31,6 +34,20 @@ def answer(writer: Writer, effects: pd.DataFrame, population: Population) -> lis
         caveat = " The interval includes zero." if row["conf_low"] <= 0 <= row["conf_high"] else ""
         sentences.append(f"{subject} changes {outcome} by {with_interval(row)}{units}, {whom}.{caveat}")
     return sentences
+
+
+def allowance(effects: pd.DataFrame, bias: Array) -> list[str]:
+    """A sentence, if the allowance for missed confounding makes a standard error notably larger."""
+    std_error = effects["std_error"].to_numpy()
+    sampling = np.sqrt(np.maximum(std_error**2 - bias**2, TINY))
+    widest = np.nan_to_num(std_error / sampling).argmax()
+    if not std_error[widest] > NOTABLY_WIDER * sampling[widest]:
+        return []
+    which = "" if len(effects) == 1 else f" for {effects.index[widest]}"
+    return [
+        f"The covariates confound in ways that the models could learn only in part. The standard error{which} allows "
+        f"for that: it is {std_error[widest]:.3g}, where sampling noise alone gives {sampling[widest]:.3g}."
+    ]
 
 
 def averages(writer: Writer, own: Mapping[str, pd.DataFrame], comparisons: Mapping[str, Estimates]) -> list[Block]:

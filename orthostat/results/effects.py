@@ -15,6 +15,7 @@ from orthostat.inference.curves import curve
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.groups import gate, pairwise_differences
 from orthostat.inference.heterogeneity import heterogeneity
+from orthostat.inference.missed import allowance
 from orthostat.inference.moments import Basis
 from orthostat.inference.overlap import extrapolation, lack_of_support, leading_population
 from orthostat.inference.projection import blp
@@ -237,7 +238,9 @@ class EffectResult(FunctionResult):
         if lack_of_support(self._fit, population):
             answer = ["No average effect can be estimated, because the arms do not overlap."]
         else:
-            answer = effect_sections.answer(writer, self._stated(population), population)
+            effects = self._stated(population)
+            answer = effect_sections.answer(writer, effects, population)
+            answer += effect_sections.allowance(effects, allowance(self._fit, population))
             answer += filter(None, [extrapolation(self._fit, population)])
         sections = {
             "estimates": Section("Average effects", self._average_blocks(writer, population)),

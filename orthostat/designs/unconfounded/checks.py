@@ -2,64 +2,37 @@
 
 import numpy as np
 
-from orthostat.core.rows import TINY, Array, subsample
-from orthostat.data.sample import Sample
+from orthostat.core.rows import TINY
 from orthostat.designs.unconfounded.losses import DoublyRobust
 from orthostat.diagnostics.checks import Check
 from orthostat.errors import OrthostatError
-from orthostat.fitting.folds import fold_of
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference import averages
+from orthostat.inference.missed import allowance, missed_confounding
 from orthostat.inference.overlap import lack_of_support, leading_population
 from orthostat.inference.sandwich import errors_of_sums
 from orthostat.inference.textbook import least_squares_weights
-from orthostat.numerics.levels import series
 
-STABILITY_ROWS = 5000
-# The folds' models are compared among so many, which bounds the cost.
-STABILITY_FOLDS = 4
 # In standard errors of the average: a possible bias, and a gap from least squares, that call for a warning.
-LARGE_BIAS = 2.5
+LARGE_BIAS = 2
 LARGE_GAP = 1.5
 # The z statistic at which an unexplained gap is beyond chance.
 CLEAR_GAP = 3
 
 
-def _beyond_lines(sample: Sample, values: Array) -> Array:
-    """What least squares on the covariates leaves of each row of `values`."""
-    lines = series(sample.x, rich=False)
-    return values - np.linalg.lstsq(lines.T, values.T)[0].T @ lines
-
-
 def stability_check(fit: Estimation, loss: DoublyRobust) -> list[Check]:
-    """The bias if what the outcome model gets wrong confounds as strongly as what it gets right.
-
-        bias = |the arms' difference in m| * var(error of m) / var(m)
-
-    m is the model's baseline beyond lines, which are easy to fit, and its error is the jackknife's over the folds.
-    """
+    """The likely bias from what both models missed, beside the sampling error."""
     population = leading_population(fit)
-    if loss.propensity_known or lack_of_support(fit, population) or not fit.scored.held.x.width:
+    one_model = len(fit.crossfit.models[loss.outcome.key]) < 2
+    if one_model or loss.propensity_known or lack_of_support(fit, population) or not fit.scored.held.x.width:
         return []
-    by_round = fit.crossfit.models[loss.outcome.key]
-    models = {fold: model for (repeat, fold), model in by_round.items() if not repeat and fold < STABILITY_FOLDS}
-    if len(models) < 2:
-        return []
-    sample = subsample(fit.scored.held[fold_of(fit.scored.held) < STABILITY_FOLDS], STABILITY_ROWS)
-    baselines = np.array([model(sample) @ loss.assignment.shares for model in models.values()])
-    baselines = _beyond_lines(sample, baselines)
-    held_out = baselines[fold_of(sample), np.arange(len(sample))]
-    error = (len(models) - 1) * baselines.var(0, ddof=1).mean()
-    unreliable = min(error / (held_out.var() + TINY), 1)
-    arms = len(loss.assignment.shares)
-    means = np.bincount(sample.t, sample.weight * held_out, arms) / (np.bincount(sample.t, sample.weight, arms) + TINY)
-    biases = np.abs(means[1:] - means[0]) * unreliable
-    ratios = biases / (averages.ate(fit, population).std_error + TINY)
+    sampling_variance = averages.ate(fit, population).std_error ** 2 - allowance(fit, population) ** 2
+    ratios = np.abs(missed_confounding(fit, population)) / np.sqrt(np.maximum(sampling_variance, TINY))
 
     ratio = float(ratios.max())
     message = (
-        "If what the outcome model gets wrong confounds as strongly as what it gets right, the average is off by about "
-        f"{ratio:.1f} standard errors. Under {LARGE_BIAS} is good."
+        "If what the outcome model missed confounds as what it found does, the average is off by about "
+        f"{ratio:.1f} times its sampling error. Under {LARGE_BIAS} is good."
     )
     if not ratio > LARGE_BIAS:
         return [Check("stability", ratio, "ok", message)]

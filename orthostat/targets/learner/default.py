@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from orthostat.core.features import Features, Problem
 from orthostat.core.rows import Array, Rows, subsample
 from orthostat.numerics.basis import Basis, Piece
