@@ -6,6 +6,7 @@ from functools import partial
 import harness
 import numpy as np
 import pandas as pd
+from scipy import special
 
 import orthostat
 
@@ -80,6 +81,19 @@ def modified(rng, strength):
     }
 
 
+def trending(rng, trend, confounded):
+    """One adoption date and no effect. The outcome trends with two fixed covariates, which may also drive adoption."""
+    i, t = grid(1000, 6)
+    a, b = rng.normal(size=(2, 1000))
+    slope = trend(a, b)
+    chance = special.expit(confounded * (slope - slope.mean()) / (slope.std() or 1))
+    treated = (rng.random(1000) < chance)[i] * (t >= 3)
+    y = slope[i] * t + rng.normal(size=1000)[i] + persistent(rng, 1000, 6, 0.5)
+    data = pd.DataFrame({"y": y, "d": treated, "a": a[i], "b": b[i], "i": i, "t": t})
+    fit = orthostat.cate("y ~ d | a | b", data, absorb="i + t")
+    return {"ate": (fit.ate(), 0), "slope": (fit.blp().loc[["a"]], 0)}
+
+
 def placebo(rng, states, months):
     """A law with no effect in half of the states, from a date near the middle."""
     state, t = grid(states, months)
@@ -112,6 +126,9 @@ STUDIES = {
     "regions": regions,
     "modified": partial(modified, strength=0.5),
     "instrumented": instrumented,
+    "trend_line": partial(trending, trend=lambda a, b: 0.3 * a, confounded=False),
+    "trend_faint": partial(trending, trend=lambda a, b: 0.02 * a, confounded=False),
+    "trend_corner": partial(trending, trend=lambda a, b: 0.5 * (a > 0) * (b > 0), confounded=True),
 }
 PLACEBOS = {
     "placebo_50": partial(placebo, states=50, months=60),

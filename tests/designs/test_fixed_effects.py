@@ -309,6 +309,12 @@ def test_every_guise_of_staggered_adoption_gets_a_did_call_that_runs(formula, ab
     assert eval(printed).ate()["estimate"].iloc[0] == pytest.approx(expected)
 
 
+def test_one_date_is_not_staggered_where_periods_are_labels():
+    data = regions()
+    labelled = data.assign(year=data.year.map(dict(enumerate(["Jan", "Feb", "Mar", "Apr", "May", "Jun"]))))
+    assert_agree(orthostat.cate("y ~ t", labelled, absorb="i + year").ate(), fixest("y ~ t | i + year", data, "i"))
+
+
 def test_no_effect_is_predicted_where_treatment_never_varies():
     fit = orthostat.cate("y ~ t | year", regions(), absorb="i + year", learner="linear", target="sieve")
     with pytest.warns(OrthostatWarning, match="3 rows get NaN"):

@@ -40,4 +40,5 @@ def restored(sample: Sample, fit: LeastSquares, residual: Array) -> Array:
     for coefficient in SERIES:
         power = _own_fit(fit, sample.unit, power)
         total = total + coefficient * power
-    return total / np.sqrt(_kept_by_trends(sample))
+    # The slopes were chosen for how well they fit, so they get the jackknife's correction, which is CR2's twice.
+    return total / _kept_by_trends(sample)

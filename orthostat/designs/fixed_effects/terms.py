@@ -5,6 +5,7 @@ from functools import partial
 from itertools import combinations, islice
 
 import numpy as np
+from scipy import special
 
 from orthostat.core.features import Features
 from orthostat.core.rows import Array
@@ -78,14 +79,17 @@ def has_few_modifiers(sample: Sample) -> bool:
     return sample.modifier_count <= min(FEW_MODIFIERS, freedom(sample) / FREEDOM_PER_TERM)
 
 
-def t_statistic(sample: Sample, term: Array, response: Array) -> float:
-    """Of the response's slope on the term, by the jackknife over clusters."""
+def z_score(sample: Sample, term: Array, response: Array) -> float:
+    """Of the response's slope on the term: the jackknife's t over clusters, as the normal score with its p-value."""
     products = np.bincount(sample.unit, sample.weight * term * response)
     squares = np.bincount(sample.unit, sample.weight * term**2)
     slope = products.sum() / (squares.sum() + TINY)
     without_each = np.maximum(squares.sum() - squares, NEGLIGIBLE * squares.sum() + TINY)
     changes = (products - slope * squares) / without_each
-    return float(slope / (np.linalg.norm(changes) + TINY))
+    statistic = slope / (np.linalg.norm(changes) + TINY)
+    effective_clusters = squares.sum() ** 2 / (squares @ squares + TINY)
+    tail = special.stdtr(max(effective_clusters, 1), -abs(statistic))
+    return float(-np.sign(statistic) * special.ndtri(tail + TINY))
 
 
 def _confirmed(sample: Sample, candidates: Array, response: Array, chosen: Sequence[int]) -> list[int]:
@@ -97,7 +101,7 @@ def _confirmed(sample: Sample, candidates: Array, response: Array, chosen: Seque
     kept: list[int] = []
     for j in chosen:
         term, left = LeastSquares(candidates[kept], sample.weight).residual(np.vstack([candidates[j], response]))
-        if abs(t_statistic(sample, term, left)) > threshold:
+        if abs(z_score(sample, term, left)) > threshold:
             kept.append(j)
     return kept
 

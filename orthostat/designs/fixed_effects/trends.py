@@ -80,11 +80,11 @@ class _Search:
         return paths - paths.mean(1, keepdims=True)
 
     def evidence(self, products: Array) -> Array:
-        """The t statistic of each of these terms, if it alone were added."""
+        """The z score of each of these terms, if it alone were added."""
         within = self.sample.within(products)
         left = self.fit.residual(within)
         adds = (left**2).sum(1) > NEGLIGIBLE * (within**2).sum(1)
-        return adds * np.array([terms.t_statistic(self.sample, term, self.residual) for term in left])
+        return adds * np.array([terms.z_score(self.sample, term, self.residual) for term in left])
 
     def evidence_for_lines(self, lines: Array) -> Array:
         """The strongest along the shared paths, and along the one by which the covariate goes with treatment."""

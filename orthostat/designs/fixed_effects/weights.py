@@ -129,8 +129,11 @@ def refuse_staggered(dataset: Dataset, panel: Panel) -> None:
     for repeal in (False, True) if dataset.arms else (False,):
         dose = 1.0 - sample.t if repeal else 1.0 * sample.t
         dates = _dates(panel.unit, panel.time, dose > 0)
-        if dates is None or len(np.unique(dates[np.isfinite(dates)])) < 2:
+        if dates is None:
             continue
+        if len(np.unique(dates[np.isfinite(dates)])) < 2:
+            # With labels for periods, one date read backwards would look like a staggered repeal.
+            return
         two_way = Absorber([panel.unit.codes, panel.time.codes], sample.weight).within(dose[None])
         total = negative_weight(two_way, dose[None], sample.weight)
         if total > MATTERS:
