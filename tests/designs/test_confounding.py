@@ -165,3 +165,14 @@ def test_a_group_that_is_never_given_a_rare_treatment_is_named():
     data["t"] = (rng.random(2000) < 0.1) * (1 - data.barred)
     with pytest.warns(OrthostatWarning, match="measured only on the 9[012]%"):
         orthostat.cate("y ~ t | 1 | x + barred", data).ate()
+
+
+@pytest.mark.parametrize("seed", [7, 24, 45])
+def test_a_few_clusters_that_separate_by_chance_keep_moderate_propensities(seed):
+    rng = np.random.default_rng(seed)
+    count = [20, 30, 40][seed % 3]
+    school = np.repeat(np.arange(count), np.maximum(rng.lognormal(3.2, 0.6, count).astype(int), 5))
+    treated = 1 * rng.permutation(np.arange(count) < 0.4 * count)
+    data = pd.DataFrame(rng.normal(size=(count, 4))[school], columns=list("abcd"))
+    data = data.assign(d=data.d > 0.5, school=school, t=treated[school], y=rng.normal(size=len(school)))
+    assert orthostat.cate("y ~ t | 1 | a + b + c + d", data, cluster="school").propensities.to_numpy().min() > 0.05

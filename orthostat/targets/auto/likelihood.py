@@ -34,6 +34,8 @@ class Noise:
 
         # A shared shock makes gradient_i * gradient_j average shared * curvature_i * curvature_j within a cluster.
         gradient = risk.gradient(t)[:, 0]
+        # Where a few clusters' classes separate, residuals vanish faster than their known variance.
+        gradient = gradient * np.sqrt(risk.gradient_variance(t)[:, 0].sum() / (gradient @ gradient + TINY))
         curvature = risk.curvature(t)[:, 0]
         both = np.column_stack([gradient, curvature])
         sums = group_sums(both, problem.cluster, problem.cluster.max() + 1)
