@@ -29,7 +29,7 @@ CHANCE_Z = 2
 LEFT_UNBALANCED = 0.25
 # What a model missed, in variances between the folds' models, which share most of their rows and their blind spots.
 # This and the last were set for the coverage of random problems.
-MISSED_PER_DISAGREEMENT = 4.5
+MISSED_PER_DISAGREEMENT = 5
 # The most rows on which an imbalance is measured, and on which the folds' models are compared.
 MEASURED_ROWS = 20_000
 COMPARED_ROWS = 2000
