@@ -81,7 +81,7 @@ MOST_ROUNDS = 160
 CLEAR_TERM = 12
 # With over twice this many rows, the most rounds fall with their square if the expansion has at most this dimension...
 CHEAP_ROWS = 1800
-SIMPLE_DIMENSION = 6
+SIMPLE_DIMENSION = 12
 # ...and this many rounds on its residuals find no term with this z^2, which noise hardly ever reaches.
 PROBING_ROUNDS = 3
 PROBED_TERM = 30
@@ -103,5 +103,5 @@ PROPORTIONAL_GATES = 3.0
 GUESS_STRENGTH = 25.0
 # Intervals add this multiple of the gates' mean posterior variance, and the second multiple times their share. Both
 # posteriors take terms too faint to find for absent, and a function that has shown many terms is likely to hide more.
-UNSEEN = 0.35
+UNSEEN = 0.5
 UNSEEN_BY_SHARE = 0.4
