@@ -9,6 +9,9 @@ from scipy.special import expit
 
 from orthostat.core.rows import TINY, Array, Record
 
+# Added to a Bernoulli variance that is divided by.
+LEAST_VARIANCE = 1e-6
+
 
 class Shape(ABC):
     """A convex function of an index and a response, with its derivatives in the index.
@@ -210,6 +213,13 @@ class Risk(Record):
             # A Bernoulli variance is known, and residuals would understate it where classes separate.
             return self.weight * self.curvature(t)
         return self.gradient(t) ** 2
+
+    def shock(self, t: Array) -> Array:
+        """Up to a constant, how far noise that a cluster shares moves each row's index, n by 1."""
+        if self.shape is LOGISTIC and self.linear is None:
+            # Noise in a 0/1 response is sqrt(p (1 - p)), and a probability moves by p (1 - p) for a unit of its index.
+            return 1 / np.sqrt(self.shape.curvature(self.index(t), self.response)[:, :1] + LEAST_VARIANCE)
+        return np.ones((len(t), 1))
 
     def dispersion(self, t: Array) -> float:
         """The gradient's variance per unit of curvature: the noise level, on the scale of the loss."""

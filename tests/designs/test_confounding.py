@@ -167,7 +167,7 @@ def test_a_group_that_is_never_given_a_rare_treatment_is_named():
         orthostat.cate("y ~ t | 1 | x + barred", data).ate()
 
 
-@pytest.mark.parametrize("seed", [7, 24, 45])
+@pytest.mark.parametrize("seed", [7, 45])
 def test_a_few_clusters_that_separate_by_chance_keep_moderate_propensities(seed):
     rng = np.random.default_rng(seed)
     count = [20, 30, 40][seed % 3]

@@ -32,21 +32,22 @@ class Noise:
         if problem.cluster is None:
             return cls(total)
 
-        # A shared shock makes gradient_i * gradient_j average shared * curvature_i * curvature_j within a cluster.
+        # A shared shock makes gradient_i * gradient_j average shared * exposure_i * exposure_j within a cluster.
         gradient = risk.gradient(t)[:, 0]
         # Where a few clusters' classes separate, residuals vanish faster than their known variance.
         gradient = gradient * np.sqrt(risk.gradient_variance(t)[:, 0].sum() / (gradient @ gradient + TINY))
         curvature = risk.curvature(t)[:, 0]
-        both = np.column_stack([gradient, curvature])
+        exposure = curvature * risk.shock(t)[:, 0]
+        both = np.column_stack([gradient, exposure])
         sums = group_sums(both, problem.cluster, problem.cluster.max() + 1)
-        gradient_products, curvature_products = (sums**2).sum(0) - (both**2).sum(0)
-        curvature_squares = (curvature**2).sum()
-        if curvature_products <= 1e-9 * curvature_squares or gradient_products <= 0:
+        gradient_products, exposure_products = (sums**2).sum(0) - (both**2).sum(0)
+        exposure_squares = (exposure**2).sum()
+        if exposure_products <= 1e-9 * exposure_squares or gradient_products <= 0:
             return cls(total)
         clusters = np.count_nonzero(sums[:, 1])
         residual_clusters = max(clusters - fitted, tuning.LEAST_RESIDUAL_CLUSTERS * clusters)
-        shared = gradient_products / curvature_products * clusters / residual_clusters
-        own = total - shared * curvature_squares / curvature.sum()
+        shared = gradient_products / exposure_products * clusters / residual_clusters
+        own = total - shared * exposure_squares / curvature.sum()
         return cls(max(own, tuning.LEAST_OWN_NOISE * total), shared)
 
 
@@ -54,7 +55,7 @@ def cluster_exposure(problem: Problem, basis: Basis, values: Array, t: Array) ->
     """How a shock to each cluster's first output moves the score: pooled clusters by functions."""
     assert problem.cluster is not None
     root = problem.risk.root(t)
-    cross = (root * root[:, :, :1]).sum(0)
+    cross = (root * root[:, :, :1]).sum(0) * problem.risk.shock(t)
     pools = problem.cluster % tuning.CLUSTER_POOLS
     return group_sums(values.T * cross[:, basis.output], pools, tuning.CLUSTER_POOLS)
 
