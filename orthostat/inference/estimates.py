@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from orthostat.core.rows import TINY, Array
 from orthostat.errors import OrthostatError
 from orthostat.inference.sandwich import Influence, Totals, across_ways
+from orthostat.inference.stepdown import allowing_for_few, step_down
 from orthostat.inference.tidy import critical_value, gaussian_draws, joint_level, tidy_table, variance_shares
 
 
@@ -145,17 +145,22 @@ class Estimates:
             critical = critical_value(max(level, wider), self.df)
         return tidy_table(self.index, self.estimate, self.std_error, self.df, critical)
 
-    def adjusted_p_values(self) -> Array:
-        """Romano and Wolf's step-down, on draws from the estimates' joint normal distribution."""
-        p_values = self.tidy()["p_value"].to_numpy()
-        order = np.argsort(p_values)
-        # At each step, the largest statistic among the hypotheses that are no more significant.
-        draws = np.abs(self._standardized_draws())[:, order]
-        largest = np.maximum.accumulate(draws[:, ::-1], axis=1)[:, ::-1]
-        simulated = (largest >= -special.ndtri(p_values[order] / 2)).mean(0)
-        adjusted = np.empty(len(order))
-        adjusted[order] = np.maximum.accumulate(np.maximum(simulated, p_values[order]))
-        return adjusted
+    def adjusted_p_values(self, p_values: Array | None = None) -> Array:
+        """Romano and Wolf's step-down, on draws from the estimates' joint normal distribution.
+
+        Any of `p_values` that is not the estimate's own comes from another test, whose ties to the rest are not known.
+        It counts as independent of them, which for two-sided tests errs on the safe side (Sidak).
+        """
+        own = self.tidy()["p_value"].to_numpy()
+        given = own if p_values is None else p_values
+        is_own = given == own
+        tested = np.isfinite(given) & (self.std_error != 0)
+        if tested.sum() < 2:
+            return given
+        allowed, correlation = allowing_for_few(own, _cosines(np.nan_to_num(self.covariance)), self.df)
+        correlation = correlation * np.outer(is_own, is_own)
+        np.fill_diagonal(correlation, 1)
+        return step_down(np.where(is_own, allowed, given), correlation, tested)
 
 
 def _side_by_side(parts: Sequence[Estimates]) -> list[Totals]:
