@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from difflib import get_close_matches
 
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
+_heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
 
 
 class OrthostatError(ValueError):
@@ -32,9 +33,23 @@ def is_quiet() -> bool:
     return _quiet.get()
 
 
+@contextmanager
+def overheard() -> Iterator[list[str]]:
+    """Collect the enclosed work's warnings instead, for a caller that has something to add to them."""
+    messages: list[str] = []
+    token = _heard.set(messages)
+    try:
+        yield messages
+    finally:
+        _heard.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn, pointing at the first caller outside the package."""
     if is_quiet():
+        return
+    if (heard := _heard.get()) is not None:
+        heard.append(message)
         return
     frame = sys._getframe()
     level = 1

@@ -160,10 +160,12 @@ class Call(Settings):
     Attributes:
         function: The entry point's name.
         distributable: Whether the data may be a Dask DataFrame.
+        several_outcomes: Whether the formula may be `Y1 + Y2 ~ ...`. Each fit must then be an `EffectResult`.
     """
 
     function: ClassVar[str]
     distributable: ClassVar[bool] = False
+    several_outcomes: ClassVar[bool] = False
 
     formula: FormulaOption = field(kw_only=False)
     data: DataOption = field(kw_only=False)

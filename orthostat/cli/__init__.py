@@ -35,6 +35,7 @@ SCHEDULER = _own("scheduler", str | None, "The address of a Dask scheduler, for 
 FILES = [
     _own("report", Path | None, "Write an HTML report here."),
     _own("predictions", Path | None, "Write each row's prediction to this .csv, .parquet or .xlsx file."),
+    _own("table", Path | None, "Write a table for a paper to this .tex, .docx or .html file."),
     _own("json", bool, "Print the summary as JSON.", False),
     _own("sep", str | None, "A text file's field separator; by default, the one in its header."),
     _own("decimal", str | None, "A text file's decimal mark."),

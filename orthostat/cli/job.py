@@ -18,6 +18,7 @@ from orthostat.designs.entry import EntryPoint
 from orthostat.errors import OrthostatError, OrthostatWarning, require_choice
 from orthostat.files import replacing
 from orthostat.options import Shell
+from orthostat.report.tables import ENDINGS, table
 
 
 def _for_the_shell(message: object, entry: EntryPoint) -> str:
@@ -103,11 +104,14 @@ def _run(entry: EntryPoint, arguments: dict[str, Any], stack: ExitStack) -> str:
     path = arguments["data"]
     report = arguments["report"]
     predictions = arguments["predictions"]
+    paper = arguments["table"]
     form = Format(**{field.name: arguments[field.name] for field in fields(Format)})
     keywords, numeric = _keywords(entry, arguments)
     files = {name: value for name, value in keywords.items() if isinstance(value, Path)}
     partitioned = entry.call.distributable and (path.is_dir() or arguments["scheduler"])
-    _require_safe([output for output in (report, predictions) if output], [path, *files.values()])
+    _require_safe([output for output in (report, predictions, paper) if output], [path, *files.values()])
+    if paper:
+        require_choice("the ending of --table", paper.suffix.lower(), ENDINGS)
     if predictions:
         endings = [".parquet"] if partitioned else [".csv", ".parquet", ".xlsx"]
         require_choice("the ending of --predictions", predictions.suffix.lower(), endings)
@@ -126,6 +130,8 @@ def _run(entry: EntryPoint, arguments: dict[str, Any], stack: ExitStack) -> str:
     summary = result.summary()
     if predictions:
         _write(result._prediction_table(data), stack.enter_context(replacing(predictions)))
+    if paper:
+        table(result, paper, labels=labels)
     if report:
         result.report(report, labels=labels)
     return summary.as_json() if arguments["json"] else summary.as_text()

@@ -88,6 +88,13 @@ class Part:
         """Whether this is one term, and not an interaction."""
         return len(self.terms) == 1 and len(self.terms[0].factors) == 1
 
+    def require_one_outcome(self) -> None:
+        if not self.is_single:
+            raise OrthostatError(
+                f"The outcome must be one term, not {self.label!r}. Wrap arithmetic in `I()`. "
+                "Only a call that estimates effects takes several outcomes, written as `Y1 + Y2 ~ T`."
+            )
+
     def keeping(self, terms: Sequence[Term]) -> "Part":
         return Part(tuple(terms), self.columns, self.context)
 
@@ -242,9 +249,6 @@ def parse(text: str, columns: Sequence[str], reserved: Collection[str], scope: M
         raise OrthostatError(f"The formula {text!r} cannot be read. {reason} Wrap arithmetic in `I()`.") from None
     for part in parts:
         _require_a_column_in_each_factor(part)
-    outcome = parts[0]
-    if not outcome.is_single:
-        raise OrthostatError(f"The outcome must be one term, not {outcome.label!r}. Wrap arithmetic in `I()`.")
     return parts
 
 

@@ -118,6 +118,7 @@ class Roles:
 
         taken = set(chain(reserved, absorbed, *named.values(), *own.values()))
         outcome, *parts = parse(formula, list(frame.columns), taken, scope)
+        outcome.require_one_outcome()
         treated, modifiers, controls = _right_side(parts, treatment)
         roles = cls(
             formula,

@@ -48,10 +48,14 @@ def entry_point(declared: Callable[P, C]) -> Callable[[Callable[[C], R]], Callab
 
         @wraps(estimate)
         def run(*arguments: P.args, **keywords: P.kwargs) -> R:
+            from orthostat.data.outcomes import split_outcomes
+            from orthostat.designs.outcomes import fit_each
             from orthostat.parallel import cores
 
             call = declared(*arguments, **keywords)
             with cores(call.n_jobs):
+                if call.several_outcomes and len(split_outcomes(call.formula)[0]) > 1:
+                    return cast(R, fit_each(call, cast(Any, estimate)))
                 return estimate(call)
 
         options = call_class.options()

@@ -14,6 +14,7 @@ from orthostat.data.sample import Sample
 from orthostat.fitting.folds import fold_of
 from orthostat.fitting.learners import Model, train
 from orthostat.fitting.nuisance import Nuisance
+from orthostat.fitting.sharing import fingerprint, shared_models
 from orthostat.parallel import LIGHT_ROWS, each
 from orthostat.targets import Target
 
@@ -70,7 +71,7 @@ class CrossFitter:
         for nuisance in missing:
             if nuisance.known:
                 rows = _with_known(rows, nuisance)
-        models = self._train(rows, [nuisance for nuisance in missing if not nuisance.known])
+        models = self._models(rows, [nuisance for nuisance in missing if not nuisance.known])
         self.models |= models
         # Only the settings and the new models travel to a partition.
         bare = self.fresh()
@@ -86,6 +87,14 @@ class CrossFitter:
         if self.scheme == "split":
             return fold_of(sample) == min(nuisance.stage, self.folds - 2)
         return (fold_of(sample, round_.repeat) != round_.fold) | (self.folds == 1)
+
+    def _models(self, rows: Rows[Sample], nuisances: list[Nuisance]) -> dict[UUID, dict[Round, Model]]:
+        """Trained now, unless another outcome's fit has trained the same."""
+        kept = shared_models()
+        prints = {nuisance.key: fingerprint(nuisance, rows) for nuisance in nuisances}
+        trained = self._train(rows, [nuisance for nuisance in nuisances if prints[nuisance.key] not in kept])
+        kept |= {prints[key]: models for key, models in trained.items() if prints[key]}
+        return {key: trained[key] if key in trained else kept[prints[key]] for key in prints}
 
     def _train(self, rows: Rows[Sample], nuisances: list[Nuisance]) -> dict[UUID, dict[Round, Model]]:
         bare = self.fresh()

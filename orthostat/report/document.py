@@ -67,7 +67,7 @@ def _wrapped(text: str, indent: int = 0) -> str:
     return textwrap.fill(text, WIDTH, subsequent_indent=" " * indent)
 
 
-def _fact(value: Any) -> str:
+def fact_text(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
@@ -159,13 +159,13 @@ class Document:
 
     def as_text(self) -> str:
         width = max(map(len, self.facts)) + 3
-        facts = [_wrapped(f"{name + ':':{width}}{_fact(value)}", width) for name, value in self.facts.items()]
+        facts = [_wrapped(f"{name + ':':{width}}{fact_text(value)}", width) for name, value in self.facts.items()]
         head = "\n".join([self.title, "=" * WIDTH, *facts, "=" * WIDTH])
         return "\n\n".join([head, *map(_wrapped, [*self.alerts, *self.answer]), *map(_text, self._blocks)])
 
     def as_latex(self) -> str:
         """Needs the booktabs package."""
-        facts = Listing(self.title, "\n".join(f"{name}: {_fact(value)}" for name, value in self.facts.items()))
+        facts = Listing(self.title, "\n".join(f"{name}: {fact_text(value)}" for name, value in self.facts.items()))
         return "\n\n".join(map(_latex, [facts, *self.alerts, *self.answer, *self._blocks])) + "\n"
 
     def as_json(self) -> str:
@@ -203,7 +203,7 @@ class Document:
             "cells": lambda frame: numbers.cells(frame, pad=("\u2007", "\u2008")),
             "kind": lambda block: type(block).__name__,
             "textual": lambda frame: [not pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes],
-            "fact": _fact,
+            "fact": fact_text,
         }
         return environment.get_template(template).render(document=self)
 

@@ -71,6 +71,14 @@ def figure(drawings: Sequence[Drawing]) -> Figure:
     return result
 
 
+def titled(drawing: Drawing, title: str) -> Drawing:
+    def draw(axes: Axes) -> None:
+        drawing(axes)
+        axes.set_title(_short(title, 40))
+
+    return draw
+
+
 def svg(drawing: Drawing) -> str:
     """One panel as an element for a page: the same text every time, and as wide as the page makes it."""
     buffer = io.StringIO()

@@ -9,12 +9,14 @@ from typing import Any
 from orthostat.errors import OrthostatError, require_choice
 from orthostat.files import replacing
 from orthostat.report.document import latex
-from orthostat.report.numbers import number
+from orthostat.report.numbers import number, p_value
 
 # maketables writes every digit, and each cell is then rounded to suit its own standard error.
 EXACT = "b:.17g* \n (se:.17g)"
 EXACT_CELL = re.compile(r"(?P<estimate>[-+.\de]+)(?P<stars>\**)\s*\((?P<std_error>[-+.\de]+)\)")
 NOTE = "Standard errors in parentheses. * p < 0.1, ** p < 0.05, *** p < 0.01."
+ADJUSTED_NOTE = "Stars are unadjusted. Adjusted p-values are Romano and Wolf's, across outcomes and arms."
+ENDINGS = (".tex", ".docx", ".html")
 DEFAULTS: dict[str, Any] = {"coef_fmt": EXACT, "model_stats": ["N"], "notes": NOTE}
 
 
@@ -32,6 +34,19 @@ def _latex_lines(cell: Any) -> str:
     return "\n".join(latex(line) for line in str(cell).split("\n"))
 
 
+def _columns(fits: list[Any]) -> tuple[list[Any], dict[str, list[str]]]:
+    """A fit for each column, where several outcomes get one each; and the rows of their adjusted p-values."""
+    columns: list[tuple[Any, dict[str, float]]] = []
+    for fit in fits:
+        columns += fit._table_columns() if hasattr(fit, "_table_columns") else [(fit, {})]
+    contrasts = dict.fromkeys(contrast for _, adjusted in columns for contrast in adjusted)
+    rows = {}
+    for contrast in contrasts:
+        heading = "Adjusted p" if len(contrasts) == 1 else f"Adjusted p, {contrast}"
+        rows[heading] = [p_value(adjusted[contrast]) if contrast in adjusted else "" for _, adjusted in columns]
+    return [fit for fit, _ in columns], rows
+
+
 class ComparisonTable:
     """What `table` returns. `frame` holds its cells."""
 
@@ -43,6 +58,10 @@ class ComparisonTable:
         fits = list(fits) if isinstance(fits, list | tuple) else [fits]
         if not fits:
             raise OrthostatError("`table` needs at least one fit.")
+        fits, adjusted = _columns(fits)
+        if adjusted:
+            options["custom_model_stats"] = adjusted | (options.get("custom_model_stats") or {})
+            options.setdefault("notes", f"{NOTE} {ADJUSTED_NOTE}")
         try:
             self._table: Any = maketables.ETable(fits, **DEFAULTS | options)
         except (TypeError, ValueError, AssertionError) as error:
@@ -67,7 +86,7 @@ class ComparisonTable:
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a `.tex`, `.docx` or `.html` file."""
         suffix = Path(path).suffix.lower()
-        require_choice("the file's ending", suffix, (".tex", ".docx", ".html"))
+        require_choice("the file's ending", suffix, ENDINGS)
         with replacing(path) as draft:
             if suffix == ".docx":
                 self._table.make("docx").save(str(draft))
@@ -90,7 +109,7 @@ def table(fits: Any, path: str | os.PathLike[str] | None = None, **options: Any)
     An effect shows its average, a policy its value, and a regression its coefficients.
 
     Args:
-        fits: A list of results.
+        fits: A list of results. One with several outcomes gets a column for each, with adjusted p-values.
         path: A `.tex`, `.docx` or `.html` file to write.
         options: For `maketables.ETable`, such as `labels`, `keep`, `caption` and `model_heads`.
     """

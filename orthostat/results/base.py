@@ -1,13 +1,11 @@
 """The methods that every result has, and the hooks by which a design adds its checks, plots and sections."""
 
 import inspect
-import os
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial, wraps
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
@@ -17,16 +15,15 @@ from orthostat.diagnostics.complexity import importance
 from orthostat.diagnostics.rates import Rates
 from orthostat.diagnostics.refitting import refitting_checks
 from orthostat.errors import OrthostatError, require_choice
-from orthostat.files import replacing
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.comparison import compare
 from orthostat.options import Frame, FunctionClass
-from orthostat.parallel import cores
-from orthostat.portable import Portable
 from orthostat.report.document import Document, Section
 from orthostat.results import plots, sections
 from orthostat.results.nuisances import nuisance_table, propensity_table
 from orthostat.results.plots import Drawings, Plot
+from orthostat.results.presented import Presented
+from orthostat.results.presented import on_cores as on_cores
 from orthostat.results.tabulated import Tabulated
 from orthostat.results.writer import Story, Writer
 from orthostat.targets.base import parts
@@ -34,24 +31,9 @@ from orthostat.targets.base import parts
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-P = ParamSpec("P")
-T = TypeVar("T")
-R = TypeVar("R", bound="Result")
-
-
-def on_cores(method: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, P], T]:
-    """Run a method on the cores that the fit was given."""
-
-    @wraps(method)
-    def run(self: R, /, *arguments: P.args, **options: P.kwargs) -> T:
-        with cores(self._fit.settings.n_jobs):
-            return method(self, *arguments, **options)
-
-    return run
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result(Portable, Tabulated):
+class Result(Presented, Tabulated):
     """A finished fit. A tidy table has `estimate`, `std_error`, `p_value`, `conf_low`, `conf_high` and `df`.
 
     Attributes:
@@ -116,39 +98,13 @@ class Result(Portable, Tabulated):
         return as_table(quick + self._refitting_checks(quick) if refit else quick)
 
     @on_cores
-    def summary(self) -> Document:
-        """The main results. It prints as text and shows as HTML; see also its `as_latex` and `as_json`."""
-        return self._document(full=False, labels={})
-
-    @on_cores
-    def report(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        labels: Mapping[str, str] | None = None,
-        templates: str | os.PathLike[str] | None = None,
-    ) -> Path:
-        """Write one self-contained HTML file, and return its path.
-
-        Args:
-            path: Where to write.
-            labels: Descriptions of columns, by name.
-            templates: A folder of Jinja templates that replace or extend the package's.
-        """
-        if templates is not None and not Path(templates).is_dir():
-            raise OrthostatError(f"templates={os.fspath(templates)!r} is not a folder.")
-        with replacing(path) as draft:
-            # A path that cannot be written should fail before the work is done.
-            draft.touch()
-            document = self._document(full=True, labels=dict(labels or {}))
-            draft.write_text(document.as_html("report.html", templates), "utf-8")
-        return Path(path)
-
-    @on_cores
     def plot(self, kind: str | None = None, *arguments: Any, **options: Any) -> "Figure":
         """A matplotlib figure: by default, the first kind with something to show. An unknown `kind` lists them."""
         from orthostat.report.figures import figure
 
+        return figure(self._drawings(kind, *arguments, **options))
+
+    def _drawings(self, kind: str | None, *arguments: Any, **options: Any) -> Drawings:
         available = self._plots({})
         if kind is not None:
             require_choice("kind", kind, available)
@@ -158,14 +114,15 @@ class Result(Portable, Tabulated):
             except TypeError as error:
                 raise OrthostatError(f"The {name!r} plot {error}.") from None
             if drawings := available[name](*arguments, **options):
-                return figure(drawings)
+                return drawings
         raise OrthostatError(f"This fit has nothing to show for kind={kind!r}.")
 
     def __repr__(self) -> str:
         return f"<{self._title}: {self._fit.dataset.roles.formula}, {self.nobs:,} rows. See summary().>"
 
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
+    @property
+    def _n_jobs(self) -> int | None:
+        return self._fit.settings.n_jobs
 
     # What a design overrides.
 

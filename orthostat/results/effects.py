@@ -13,6 +13,7 @@ from orthostat.fitting.population import Population
 from orthostat.inference import averages, ranking
 from orthostat.inference.curves import curve
 from orthostat.inference.estimates import Estimates
+from orthostat.inference.family import Family
 from orthostat.inference.groups import gate, pairwise_differences
 from orthostat.inference.heterogeneity import heterogeneity
 from orthostat.inference.missed import allowance
@@ -66,6 +67,12 @@ class EffectResult(FunctionResult):
             warn(caution)
         return self._average(chosen).tidy(level)
 
+    def _averages(self, population: str | Frame | None, level: float = 0.95) -> Family:
+        """What `ate` gives, with the estimates behind it."""
+        if isinstance(population, str | None):
+            return Family(self._average(self._population(population)), self.ate(population, level))
+        return Family.of(self._transported(population), level)
+
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """The coefficients of a linear, Lasso or sparse target, in the data's units; for other classes, `blp()`.
 
@@ -106,12 +113,16 @@ class EffectResult(FunctionResult):
             quantiles: How many ranges a number is cut into.
             differences: Give the difference for each pair of groups instead.
         """
+        return self._groups(by, population, level, quantiles, differences).adjusted()
+
+    def _groups(
+        self, by: Columns | Labels, population: str | None, level: float, quantiles: int, differences: bool
+    ) -> Family:
         self._caution()
         estimates, rows = gate(self._fit, by, quantiles, self._population(population), self._compared_apart)
         if differences:
-            estimates = pairwise_differences(estimates, self._fit.contrasts)
-        table = estimates.tidy(level).assign(p_adjusted=estimates.adjusted_p_values())
-        return table if differences else table.assign(rows=rows)
+            return Family.of(pairwise_differences(estimates, self._fit.contrasts), level)
+        return Family(estimates, estimates.tidy(level).assign(rows=rows))
 
     @on_cores
     def effect_curve(

@@ -16,6 +16,7 @@ LossName: TypeAlias = Literal["auto", "r", "dr", "riesz", "plugin"]
 @dataclass(frozen=True, kw_only=True)
 class CateCall(TreatmentCall):
     distributable = True
+    several_outcomes = True
 
     loss: Annotated[LossName, '`"auto"`, `"r"`, `"dr"`, `"riesz"`, or `"plugin"`, which is not orthogonal.'] = "auto"
     instrument: Annotated[

@@ -24,6 +24,8 @@ Control: TypeAlias = Literal["not_yet", "never"]
 
 @dataclass(frozen=True, kw_only=True)
 class DidCall(TreatmentCall):
+    several_outcomes = True
+
     time: Annotated[str, "The column of periods.", Shell(kind=str, numeric=True)]
     unit: Annotated[str | None, "For a panel, the column that names each unit."] = None
     group: Annotated[str | None, "For repeated cross-sections, the column of the groups that adopt together."] = None

@@ -188,7 +188,8 @@ def read_panel(long: LongData, unit: str) -> tuple[Dataset, Panel]:
         if (codes[rows.position] != codes[own][rows.adopter]).any():
             raise OrthostatError(f"The cluster {name!r} changes within a unit. Clusters must hold whole units.")
 
-    source = Source(long.frame.iloc[own].set_index(unit, drop=False))
+    # A unit keeps its number whichever others are dropped, so that fits of several outcomes can be matched.
+    source = Source(long.frame.iloc[own].set_index(unit, drop=False), pd.factorize(long.frame[unit])[0][own])
     units = np.arange(len(own))
     mean_weight = np.bincount(rows.adopter, rows.weight) / np.bincount(rows.adopter)
     dataset = dataset_of(long, source, np.ones(len(own), bool), adoption.followed, mean_weight, unit)
