@@ -161,11 +161,13 @@ class Call(Settings):
         function: The entry point's name.
         distributable: Whether the data may be a Dask DataFrame.
         several_outcomes: Whether the formula may be `Y1 + Y2 ~ ...`. Each fit must then be an `EffectResult`.
+        compares_arms: Whether the command line offers `--contrast`.
     """
 
     function: ClassVar[str]
     distributable: ClassVar[bool] = False
     several_outcomes: ClassVar[bool] = False
+    compares_arms: ClassVar[bool] = False
 
     formula: FormulaOption = field(kw_only=False)
     data: DataOption = field(kw_only=False)
@@ -230,7 +232,11 @@ class TreatmentCall(Call):
             numeric=True,
         ),
     ] = None
-    baseline: Annotated[object, "The arm that the others are compared with.", Shell()] = None
+    baseline: Annotated[
+        object,
+        "The arm that the others are compared with. For `T1 * T2`, a dict of those by treatment.",
+        Shell("The arm that the others are compared with. For T1 * T2, T1=ARM,T2=ARM."),
+    ] = None
     clip: Annotated[
         float | None, "The least that an estimated propensity may be. By default, 2% of its arm's share of the rows."
     ] = None

@@ -32,6 +32,7 @@ def _own(name: str, kind: Any, description: str, default: Any = None) -> inspect
 
 DATA = _parameter("data", Path, typer.Argument(help="A CSV, Stata, Parquet or Excel file, or a Parquet folder."))
 SCHEDULER = _own("scheduler", str | None, "The address of a Dask scheduler, for Parquet data.")
+CONTRAST = _own("contrast", list[str] | None, 'A combination of arms to report, such as "4 - 2". It can be repeated.')
 FILES = [
     _own("report", Path | None, "Write an HTML report here."),
     _own("predictions", Path | None, "Write each row's prediction to this .csv, .parquet or .xlsx file."),
@@ -66,6 +67,8 @@ def _add_command(entry: EntryPoint) -> None:
         raise typer.Exit(run(entry, arguments))
 
     parameters = [DATA if option.name == "data" else _from_option(option) for option in entry.call.options()]
+    if entry.call.compares_arms:
+        parameters.append(CONTRAST)
     parameters += [SCHEDULER, *FILES] if entry.call.distributable else FILES
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -18,6 +18,7 @@ from orthostat.designs.entry import EntryPoint
 from orthostat.errors import OrthostatError, OrthostatWarning, require_choice
 from orthostat.files import replacing
 from orthostat.options import Shell
+from orthostat.report.document import Table
 from orthostat.report.tables import ENDINGS, table
 
 
@@ -127,13 +128,15 @@ def _run(entry: EntryPoint, arguments: dict[str, Any], stack: ExitStack) -> str:
 
     keywords |= {name: read(file, formula, form, same_factors)[0] for name, file in files.items()}
     result = entry.function(formula, data, **keywords)
-    summary = result.summary()
+    asked = arguments.get("contrast")
+    contrasts = [Table("Contrasts", result.contrast(asked))] if asked else []
+    summary = result.summary().with_estimates(contrasts)
     if predictions:
         _write(result._prediction_table(data), stack.enter_context(replacing(predictions)))
     if paper:
-        table(result, paper, labels=labels)
+        table([result, *(block.frame for block in contrasts)], paper, labels=labels)
     if report:
-        result.report(report, labels=labels)
+        result._write_report(report, labels, added=contrasts)
     return summary.as_json() if arguments["json"] else summary.as_text()
 
 

@@ -140,6 +140,9 @@ class Roles:
 
     def _require_one_role_each(self) -> None:
         exclusive = [("the outcome", self.outcome.variables), ("the treatment", self.treatment_variables)]
+        if self.treatment and len(self.treatment.terms) > 1:
+            crossed = [term for term in self.treatment.terms if len(term.factors) == 1]
+            exclusive[1:] = [("a treatment", self.treatment.keeping([term]).variables) for term in crossed]
         exclusive += [(f"the {keyword}", [name]) for keyword, names in self.others.items() for name in names]
         shareable = [("a covariate", self.covariates), ("absorbed", self.absorb), ("the cluster", self.cluster)]
         for i, (role, names) in enumerate(exclusive):

@@ -1,7 +1,7 @@
 """Decide whether a treatment is a dose or a set of arms, and which arm is the baseline."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -74,7 +74,8 @@ def _unwrapped(part: Part) -> tuple[str, bool]:
     """The treatment's term without any `C()` around it, and whether it had one."""
     if not part.is_single:
         raise OrthostatError(
-            f"The treatment must be one term, not {part.label or '1'!r}. Covariates follow a bar: `Y ~ T | X1 + X2`."
+            f"The treatment must be one term, not {part.label or '1'!r}. Covariates follow a bar: `Y ~ T | X1 + X2`. "
+            "Crossed treatments are written `T1 * T2`."
         )
     term = str(part.terms[0])
     wrapped = re.fullmatch(r"(?:C|factor)\((.*)\)", term)
@@ -88,6 +89,25 @@ def _unwrapped(part: Part) -> tuple[str, bool]:
         name = part.spelled(wrapped[1])
         raise OrthostatError(f"Make {name!r} a column of the data, and then use it as the treatment.")
     return wrapped[1], True
+
+
+def _crossed(part: Part) -> list[Part]:
+    """The factors of `T1 * T2`, which has a term for every set of them. Any other part has none."""
+    singles = [term for term in part.terms if len(term.factors) == 1]
+    factors = {factor for term in part.terms for factor in term.factors}
+    complete = len(part.terms) == 2 ** len(singles) - 1 and len(factors) == len(singles) > 1
+    return [part.keeping([term]) for term in singles] if complete else []
+
+
+def _cell_label(factors: Sequence["Treatment"], levels: Iterable[Any]) -> str:
+    return " & ".join(f"{factor.name}={level}" for factor, level in zip(factors, levels))
+
+
+def _cell_codes(factors: Sequence["Treatment"], frame: pd.DataFrame) -> Array:
+    """Each row's place in the grid of all combinations of the factors' arms; -1 if it has an arm that is new."""
+    codes = np.array([factor.encode(frame) for factor in factors])
+    places = np.ravel_multi_index(tuple(codes), [factor.count for factor in factors], mode="clip")
+    return np.where((codes < 0).any(0), -1, places)
 
 
 def _is_numeric(column: pd.Series, declared: bool) -> bool:
@@ -105,6 +125,8 @@ class Treatment:
         matrix: Otherwise, what computes the treatment.
         arms: The labels, baseline first. A dose has none.
         values: How many values a dose has, up to `FEW_DOSES` + 1.
+        factors: The treatments that are crossed, if it is factorial. Its arms are then their combinations.
+        cells: Each of those arms' place in the grid of all combinations.
     """
 
     name: str
@@ -112,10 +134,14 @@ class Treatment:
     matrix: Matrix | None
     arms: pd.Index | None = None
     values: int = 0
+    factors: tuple["Treatment", ...] = ()
+    cells: tuple[int, ...] = ()
 
     @classmethod
     def learn(cls, part: Part, frame: pd.DataFrame, baseline: Any) -> Self:
         """A number with more than two values is a dose, unless it is wrapped in `C()`. Anything else has arms."""
+        if crossed := _crossed(part):
+            return cls._learn_factorial(crossed, frame, baseline)
         term, declared = _unwrapped(part)
         name = part.spelled(term)
         if ALIAS.fullmatch(term):
@@ -147,8 +173,38 @@ class Treatment:
         arms = baseline_first(name, column, levels, baseline)
         return cls(name, column=None if matrix else name, matrix=matrix, arms=arms)
 
+    @classmethod
+    def _learn_factorial(cls, parts: list[Part], frame: pd.DataFrame, baseline: Any) -> Self:
+        """The arms are the combinations that occur. `baseline` is by factor."""
+        names = [part.spelled(_unwrapped(part)[0]) for part in parts]
+        name = " * ".join(names)
+        baselines = {} if baseline is None else baseline
+        if isinstance(baselines, str):
+            # As on the command line, or as an arm's own label.
+            baselines = dict(re.findall(r"\s*([^=,&]+?)\s*=\s*([^,&]*[^,&\s])", baselines)) or baselines
+        if not isinstance(baselines, Mapping) or not set(baselines) <= set(names):
+            raise OrthostatError(f"For {name!r}, give `baseline` as a dict whose keys are among {listing(names)}.")
+        factors = tuple(cls.learn(part, frame, baselines.get(own)) for part, own in zip(parts, names))
+        for factor in factors:
+            if factor.arms is None:
+                raise OrthostatError(
+                    f"{name!r} crosses treatments with arms, and {factor.name!r} is read as a dose. For its values as "
+                    f"arms write C({factor.name}). If it is a covariate, it follows a bar: `Y ~ T | {factor.name}`."
+                )
+        shape = [factor.count for factor in factors]
+        seen = np.unique(_cell_codes(factors, frame))
+        if len(seen) > MOST_ARMS:
+            raise OrthostatError(f"{name!r} has {len(seen):,} arms, and the limit is {MOST_ARMS}.")
+        # The first factor varies fastest, so that the arms come in the formula's order.
+        cells = seen[np.lexsort(np.unravel_index(seen, shape))]
+        levels = [np.asarray(factor.arms)[codes] for factor, codes in zip(factors, np.unravel_index(cells, shape))]
+        arms = pd.Index([_cell_label(factors, cell) for cell in zip(*levels)])
+        return cls(name, column=None, matrix=None, arms=arms, factors=factors, cells=tuple(cells.tolist()))
+
     def encode(self, frame: pd.DataFrame) -> Array:
         """Each row's dose, or the position of its arm in `arms`; -1 for an arm that the fit never saw."""
+        if self.factors:
+            return pd.Index(self.cells).get_indexer(_cell_codes(self.factors, frame))
         values = frame[self.column] if self.matrix is None else single_column(self.matrix, frame, "treatment")
         if self.arms is None:
             return np.asarray(values)
@@ -165,11 +221,12 @@ class Treatment:
         return [f"{arm} vs {self.arms[0]}" for arm in self.arms[1:]]
 
     def per_arm(self, keyword: str, given: Mapping[Any, Any]) -> list[Any]:
-        """A dict's entry for each arm, or None where it has none."""
+        """A dict's entry for each arm, or None where it has none. A factorial's arm may be given as a tuple."""
         assert self.arms is not None
         entries: list[Any] = [None] * len(self.arms)
         for key, value in given.items():
-            position = _position(self.arms, key)
+            is_cell = isinstance(key, tuple) and len(key) == len(self.factors)
+            position = _position(self.arms, _cell_label(self.factors, key) if is_cell else key)
             if position is None:
                 raise OrthostatError(f"`{keyword}` names the arm {key!r}, but {self.name!r} has {listing(self.arms)}.")
             entries[position] = value

@@ -33,6 +33,12 @@ class Family(NamedTuple):
         except OrthostatError:
             return cls(Estimates.unknown(table.index), table)
 
+    @property
+    def has_own_p_values(self) -> bool:
+        """Whether the table's p-values are the estimates' own."""
+        with quietly():
+            return self.table["p_value"].equals(self.estimates.tidy()["p_value"].set_axis(self.table.index))
+
     def adjusted(self) -> pd.DataFrame:
         """The table, with Romano-Wolf p-values as `p_adjusted`."""
         table = self.table.copy()

@@ -5,7 +5,7 @@ import os
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -156,6 +156,14 @@ class Document:
     def _blocks(self) -> list[Printable]:
         blocks = [block for section in self.sections.values() for block in section.blocks]
         return [block for block in blocks if not isinstance(block, Figures)]
+
+    def with_estimates(self, blocks: Sequence[Block]) -> "Document":
+        """The same, with these blocks ahead of its other estimates."""
+        if not blocks:
+            return self
+        own = self.sections.get("estimates", Section("Estimates", []))
+        others = {key: section for key, section in self.sections.items() if key != "estimates"}
+        return replace(self, sections={"estimates": Section(own.title, [*blocks, *own.blocks])} | others)
 
     def as_text(self) -> str:
         width = max(map(len, self.facts)) + 3

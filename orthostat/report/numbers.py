@@ -11,6 +11,7 @@ HEADINGS = {
     "p_adjusted": "Adjusted p",
     "rmse": "RMSE",
     "df": "df",
+    "df_num": "Restrictions",
     "r_squared": "R²",
     "conf_low": "95% low",
     "conf_high": "95% high",

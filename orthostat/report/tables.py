@@ -4,18 +4,22 @@ import os
 import re
 from copy import copy
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-from orthostat.errors import OrthostatError, require_choice
+import pandas as pd
+
+from orthostat.errors import OrthostatError, listing, require_choice
 from orthostat.files import replacing
 from orthostat.report.document import latex
-from orthostat.report.numbers import number, p_value
+from orthostat.report.numbers import label, number, p_value
 
 # maketables writes every digit, and each cell is then rounded to suit its own standard error.
 EXACT = "b:.17g* \n (se:.17g)"
 EXACT_CELL = re.compile(r"(?P<estimate>[-+.\de]+)(?P<stars>\**)\s*\((?P<std_error>[-+.\de]+)\)")
 NOTE = "Standard errors in parentheses. * p < 0.1, ** p < 0.05, *** p < 0.01."
 ADJUSTED_NOTE = "Stars are unadjusted. Adjusted p-values are Romano and Wolf's, across outcomes and arms."
+TIDY = ("estimate", "std_error", "p_value", "conf_low", "conf_high")
 ENDINGS = (".tex", ".docx", ".html")
 DEFAULTS: dict[str, Any] = {"coef_fmt": EXACT, "model_stats": ["N"], "notes": NOTE}
 
@@ -34,11 +38,41 @@ def _latex_lines(cell: Any) -> str:
     return "\n".join(latex(line) for line in str(cell).split("\n"))
 
 
+def coefficient_table(table: pd.DataFrame) -> pd.DataFrame:
+    """A tidy table, under the names by which maketables reads it."""
+    estimate = table.get("debiased", table["estimate"])
+    columns = {
+        "b": estimate,
+        "se": table["std_error"],
+        "t": estimate / table["std_error"],
+        "p": table["p_value"],
+        "ci95l": table["conf_low"],
+        "ci95u": table["conf_high"],
+    }
+    return pd.DataFrame(columns).set_axis(list(map(label, table.index)))
+
+
+def _tidy_columns(table: pd.DataFrame) -> list[Any]:
+    """A tidy table as a column; or as one for each outcome, if it has several."""
+    if lacking := [name for name in TIDY if name not in table]:
+        raise OrthostatError(f"`table` takes fits and tidy tables, and this frame lacks {listing(lacking)}.")
+    parts = {"": table}
+    if table.index.names[0] == "outcome" and table.index.nlevels > 1:
+        parts = {str(outcome): part.droplevel(0) for outcome, part in table.groupby(level=0, sort=False)}
+    return [
+        SimpleNamespace(__maketables_coef_table__=coefficient_table(part), __maketables_depvar__=outcome)
+        for outcome, part in parts.items()
+    ]
+
+
 def _columns(fits: list[Any]) -> tuple[list[Any], dict[str, list[str]]]:
     """A fit for each column, where several outcomes get one each; and the rows of their adjusted p-values."""
     columns: list[tuple[Any, dict[str, float]]] = []
     for fit in fits:
-        columns += fit._table_columns() if hasattr(fit, "_table_columns") else [(fit, {})]
+        if isinstance(fit, pd.DataFrame):
+            columns += [(column, {}) for column in _tidy_columns(fit)]
+        else:
+            columns += fit._table_columns() if hasattr(fit, "_table_columns") else [(fit, {})]
     contrasts = dict.fromkeys(contrast for _, adjusted in columns for contrast in adjusted)
     rows = {}
     for contrast in contrasts:
@@ -109,7 +143,7 @@ def table(fits: Any, path: str | os.PathLike[str] | None = None, **options: Any)
     An effect shows its average, a policy its value, and a regression its coefficients.
 
     Args:
-        fits: A list of results. One with several outcomes gets a column for each, with adjusted p-values.
+        fits: A list of results or tidy tables. Several outcomes get a column each.
         path: A `.tex`, `.docx` or `.html` file to write.
         options: For `maketables.ETable`, such as `labels`, `keep`, `caption` and `model_heads`.
     """

@@ -18,6 +18,10 @@ RANKING_CAPTIONS = {
     "toc": "The TOC curve: how far the top share's effect exceeds the average.",
     "qini": "The Qini curve: the gain from targeting that share. All intervals are pointwise, at 95%.",
 }
+MAIN_EFFECTS = (
+    "A main effect is averaged over the other treatments' arms, weighted alike. An interaction is how much one "
+    "treatment changes another's effect."
+)
 
 
 def answer(writer: Writer, effects: pd.DataFrame, population: Population) -> list[str]:

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import get_args
 
 import pandas as pd
 
+from orthostat.data.combination import Combination
 from orthostat.diagnostics.balance import balance_check
 from orthostat.diagnostics.checks import Check, overlap_check
 from orthostat.errors import OrthostatError, quietly, require_choice, warn
 from orthostat.fitting.population import Population
-from orthostat.inference import averages, ranking
+from orthostat.inference import averages, contrasts, ranking
+from orthostat.inference.contrasts import Others
 from orthostat.inference.curves import curve
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.family import Family
@@ -22,12 +25,15 @@ from orthostat.inference.overlap import extrapolation, lack_of_support, leading_
 from orthostat.inference.projection import blp
 from orthostat.inference.textbook import least_squares
 from orthostat.options import Columns, Frame, Labels
-from orthostat.report.document import Block, Section
+from orthostat.report.document import Block, Section, Table
 from orthostat.results import effect_sections
 from orthostat.results.base import on_cores
 from orthostat.results.function import FunctionResult
 from orthostat.results.plots import Drawings, Plot, panel
 from orthostat.results.writer import Story, Writer
+
+# With more arms than this, the summary leaves their differences to `contrast`.
+MOST_COMPARED_ARMS = 5
 
 
 class EffectResult(FunctionResult):
@@ -72,6 +78,63 @@ class EffectResult(FunctionResult):
         if isinstance(population, str | None):
             return Family(self._average(self._population(population)), self.ate(population, level))
         return Family.of(self._transported(population), level)
+
+    def _comparable(self, population: str | Frame | None) -> Estimates:
+        """The arms' averages, which can be combined only if they are all over the same units."""
+        if isinstance(population, str | None) and not self._shares_units(chosen := self._population(population)):
+            raise OrthostatError(
+                f'With population="{chosen.name}" each arm\'s effect is over different units, so they cannot be '
+                'combined. Use "all" or "untreated", or make the arm to compare with the `baseline=`.'
+            )
+        self._caution()
+        return self._averages(population).estimates
+
+    def _shares_units(self, population: Population) -> bool:
+        by_arm = self._fit.dataset.arms > 2 and self._fit.loss.averages.assignment
+        return not by_arm or (population.untreated and not population.tilted)
+
+    @on_cores
+    def contrast(
+        self, arms: Combination | Sequence[Combination], population: str | Frame | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """A linear combination of the arms' average effects. The baseline's is zero.
+
+        Args:
+            arms: Text in the arms' labels, such as `"4 - 2"` or `"(cash + voucher) / 2 - control"`, in which a
+                multiplier comes before its `*`. Or a dict of weights by arm. A list of those gives a row for each.
+            population: As for `ate`, but the same units for every arm.
+            level: The intervals' level.
+        """
+        return contrasts.combined(self._comparable(population), self._fit.dataset.treatment, arms).tidy(level)
+
+    @on_cores
+    def factorial_effects(
+        self, others: Others = "average", population: str | Frame | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """For `T1 * T2`, each treatment's effect and their interaction.
+
+        Args:
+            others: Where the other treatments are held. `"average"` weighs their arms alike, and gives main effects.
+                `"baseline"` gives the coefficients of the regression on `T1 * T2`.
+            population: As for `contrast`.
+            level: The intervals' level.
+        """
+        require_choice("others", others, get_args(Others))
+        effects = self._comparable(population)
+        return contrasts.factorial_effects(effects, self._fit.dataset.treatment, others).tidy(level)
+
+    @on_cores
+    def joint_test(self, population: str | Frame | None = None) -> pd.DataFrame:
+        """The F test that every arm's average effect is zero, with `df_num` and `df` degrees of freedom."""
+        return contrasts.joint_test(self._averages(population))
+
+    @on_cores
+    def vcov(self, population: str | Frame | None = None) -> pd.DataFrame:
+        """The covariance of the rows of `ate`."""
+        self._caution()
+        estimates, table = self._averages(population)
+        unknown = table["std_error"].isna().to_numpy()
+        return pd.DataFrame(estimates.blanked(unknown).covariance, table.index, table.index)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """The coefficients of a linear, Lasso or sparse target, in the data's units; for other classes, `blp()`.
@@ -169,12 +232,34 @@ class EffectResult(FunctionResult):
         return [overlap_check(self._fit), balance_check(self._fit)]
 
     def _headline(self) -> pd.DataFrame:
-        population = self._leading().name
-        table = self.ate(population)
-        treatment = self._fit.dataset.treatment.name
-        names = [treatment] if len(table) == 1 else [f"{treatment} {contrast}" for contrast in table.index]
-        suffix = "" if population == "all" else f" ({population})"
-        return table.set_axis(pd.Index([name + suffix for name in names], name=table.index.name))
+        population = self._leading()
+        table = self.ate(population.name)
+        treatment = self._fit.dataset.treatment
+        names = [treatment.name] if len(table) == 1 else [f"{treatment.name} {contrast}" for contrast in table.index]
+        if treatment.factors:
+            names = list(map(str, table.index))
+        if treatment.factors and self._shares_units(population):
+            terms = self.factorial_effects(population=population.name)
+            names += [f"{term} ({'interaction' if ':' in term else 'main effect'})" for term in terms.index]
+            table = pd.concat([table, terms])
+        suffix = "" if population.name == "all" else f" ({population.name})"
+        return table.set_axis(pd.Index([name + suffix for name in names], name="contrast"))
+
+    def _arm_blocks(self, writer: Writer, population: Population) -> list[Block]:
+        """For three arms or more: whether any has an effect, and how they differ."""
+        treatment = self._fit.dataset.treatment
+        if treatment.count < 3 or lack_of_support(self._fit, population):
+            return []
+        blocks: list[Block] = [Table("Joint test", self.joint_test(population.name))]
+        if not self._shares_units(population):
+            return blocks
+        if treatment.factors:
+            terms = self.factorial_effects(population=population.name)
+            return [writer.table("Main effects and interactions", terms, effect_sections.MAIN_EFFECTS), *blocks]
+        if treatment.count <= MOST_COMPARED_ARMS:
+            differences = contrasts.between_arms(self._average(population), treatment).tidy()
+            blocks.append(writer.table("Differences between arms", differences, "For others, see contrast()."))
+        return blocks
 
     def _stated(self, population: Population) -> pd.DataFrame:
         """The average for a document, which states any caution in its text."""
@@ -253,8 +338,10 @@ class EffectResult(FunctionResult):
             answer = effect_sections.answer(writer, effects, population)
             answer += effect_sections.allowance(effects, allowance(self._fit, population))
             answer += filter(None, [extrapolation(self._fit, population)])
+        between_arms = writer.attempt(lambda: self._arm_blocks(writer, population))
         sections = {
             "estimates": Section("Average effects", self._average_blocks(writer, population)),
+            "arms": Section("The arms compared", between_arms),
             "heterogeneity": Section("How the effect varies", self._heterogeneity_blocks(writer, population)),
             "fitted": self._fitted_class(),
         }

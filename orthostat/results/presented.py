@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
@@ -11,7 +11,7 @@ from orthostat.errors import OrthostatError
 from orthostat.files import replacing
 from orthostat.parallel import cores
 from orthostat.portable import Portable
-from orthostat.report.document import Document
+from orthostat.report.document import Block, Document
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -61,10 +61,20 @@ class Presented(Portable, ABC):
         """
         if templates is not None and not Path(templates).is_dir():
             raise OrthostatError(f"templates={os.fspath(templates)!r} is not a folder.")
+        return self._write_report(path, dict(labels or {}), templates)
+
+    @on_cores
+    def _write_report(
+        self,
+        path: str | os.PathLike[str],
+        labels: dict[str, str],
+        templates: str | os.PathLike[str] | None = None,
+        added: Sequence[Block] = (),
+    ) -> Path:
         with replacing(path) as draft:
             # A path that cannot be written should fail before the work is done.
             draft.touch()
-            document = self._document(full=True, labels=dict(labels or {}))
+            document = self._document(full=True, labels=labels).with_estimates(added)
             draft.write_text(document.as_html("report.html", templates), "utf-8")
         return Path(path)
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from orthostat.fitting.pipeline import Estimation
-from orthostat.report.numbers import label
+from orthostat.report.tables import coefficient_table
 from orthostat.results.writer import error_type
 
 
@@ -18,17 +18,7 @@ class Tabulated(ABC):
 
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:
-        table = self._headline()
-        estimate = table.get("debiased", table["estimate"])
-        columns = {
-            "b": estimate,
-            "se": table["std_error"],
-            "t": estimate / table["std_error"],
-            "p": table["p_value"],
-            "ci95l": table["conf_low"],
-            "ci95u": table["conf_high"],
-        }
-        return pd.DataFrame(columns).set_axis(list(map(label, table.index)))
+        return coefficient_table(self._headline())
 
     @property
     def __maketables_depvar__(self) -> str:

@@ -17,6 +17,7 @@ LossName: TypeAlias = Literal["auto", "r", "dr", "riesz", "plugin"]
 class CateCall(TreatmentCall):
     distributable = True
     several_outcomes = True
+    compares_arms = True
 
     loss: Annotated[LossName, '`"auto"`, `"r"`, `"dr"`, `"riesz"`, or `"plugin"`, which is not orthogonal.'] = "auto"
     instrument: Annotated[

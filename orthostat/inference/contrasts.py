@@ -1,0 +1,98 @@
+"""Combinations of the arms' average effects, and a test of them all."""
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from orthostat.core.rows import Array
+from orthostat.data.combination import Combination, arm_weights, written
+from orthostat.data.treatment import Treatment
+from orthostat.errors import OrthostatError
+from orthostat.inference.estimates import Estimates
+from orthostat.inference.family import Family
+
+Others: TypeAlias = Literal["average", "baseline"]
+# Below this, an eigenvalue of a correlation matrix is rounding.
+SINGULAR = 1e-10
+
+
+def combined(effects: Estimates, treatment: Treatment, asked: Combination | Sequence[Combination]) -> Estimates:
+    listed: list[Any] = list(asked) if isinstance(asked, list | tuple) and asked else [asked]
+    matrix = np.array([arm_weights(combination, treatment) for combination in listed])
+    return effects.combine(matrix, pd.Index(map(written, listed), name="contrast"))
+
+
+def between_arms(effects: Estimates, treatment: Treatment) -> Estimates:
+    """Each arm less each earlier one but the baseline."""
+    assert treatment.arms is not None
+    earlier, later = np.triu_indices(treatment.count - 1, 1)
+    identity = np.eye(treatment.count - 1)
+    arms = treatment.arms[1:]
+    index = pd.Index([f"{arms[j]} - {arms[i]}" for i, j in zip(earlier, later)], name="contrast")
+    return effects.combine(identity[later] - identity[earlier], index)
+
+
+def joint_test(family: Family) -> pd.DataFrame:
+    """That all of q estimates are zero. Those with no standard error are left out.
+
+    With W = b' V^-1 b, and V taken to be Wishart with the estimates' harmonic mean v of degrees of freedom, Hotelling's
+    F = W (v - q + 1) / (v q) has q and v - q + 1 of them. It is W / q in large samples, and t^2 for one estimate.
+    """
+    estimates, table = family
+    known = np.flatnonzero(table["std_error"] > 0)
+    count = len(known)
+    row = {"statistic": np.nan, "df_num": count, "df": np.nan, "p_value": np.nan}
+    if count:
+        errors = estimates.std_error[known]
+        correlation = estimates.covariance[np.ix_(known, known)] / np.outer(errors, errors)
+        standardized = estimates.estimate[known] / errors
+        degrees = 1 / np.mean(1 / table["df"].to_numpy()[known])
+        left = degrees - count + 1
+        if left >= 1 and np.linalg.eigvalsh(correlation)[0] > SINGULAR and family.has_own_p_values:
+            statistic = standardized @ np.linalg.solve(correlation, standardized) * left / (degrees * count)
+            row |= {"statistic": statistic, "df": left, "p_value": special.fdtrc(count, left, statistic)}
+        else:
+            # Too few clusters for an F, or a design with tests of its own: is any one effect significant?
+            row["p_value"] = family.adjusted()["p_adjusted"].min()
+    return pd.DataFrame([row], pd.Index(["all effects are zero"], name="hypothesis"))
+
+
+def _factorial_terms(treatment: Treatment, others: Others) -> dict[str, Array]:
+    """Each main effect and interaction, as weights on the cells of the full grid.
+
+    A term is a Kronecker product over the factors. One in the term gives a level less its baseline. Any other gives
+    its levels' mean, or its baseline.
+    """
+    choices = []
+    for factor in treatment.factors:
+        assert factor.arms is not None
+        levels = np.eye(factor.count)
+        own = {"": levels.mean(0) if others == "average" else levels[0]}
+        plain = list(factor.arms) == [0, 1]
+        for arm, level in zip(factor.arms[1:], levels[1:]):
+            own[factor.name if plain else f"{factor.name}[{arm}]"] = level - levels[0]
+        choices.append(own.items())
+    terms = []
+    # The first factor varies fastest, so that the terms come in the formula's order.
+    for chosen in product(*choices[::-1]):
+        names, weights = zip(*chosen[::-1])
+        terms.append((list(filter(None, names)), reduce(np.kron, weights)))
+    return {":".join(names): weights for names, weights in sorted(terms[1:], key=lambda term: len(term[0]))}
+
+
+def factorial_effects(effects: Estimates, treatment: Treatment, others: Others) -> Estimates:
+    """A term that needs a cell which no row is in is unknown."""
+    if not treatment.factors:
+        raise OrthostatError(
+            f"`factorial_effects` needs crossed treatments, as in `Y ~ T1 * T2`, and this fit has {treatment.name!r}."
+        )
+    terms = _factorial_terms(treatment, others)
+    grid = np.array(list(terms.values()))
+    needs_empty_cell = np.count_nonzero(np.delete(grid, treatment.cells, axis=1), axis=1) > 0
+    matrix = grid[:, list(treatment.cells[1:])]
+    return effects.combine(matrix, pd.Index(list(terms), name="term")).blanked(needs_empty_cell)
