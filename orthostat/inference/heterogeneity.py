@@ -84,7 +84,8 @@ def _held_out_tests(fit: Estimation, contrast: int) -> dict[str, Test]:
     else:
         tests = {"calibration": _rising(fit, contrast, forecast, 1 / forecast.std())}
     for name, weight in {"autoc": -np.log1p(-rank) - 1, "qini": rank - 0.5}.items():
-        tests[name] = _rising(fit, contrast, weight, weight.std())
+        # Rows that are all tied have no order to test.
+        tests[name] = _rising(fit, contrast, weight, weight.std()) if np.ptp(rank) else Test(estimate=0.0, p_value=1.0)
     return tests
 
 

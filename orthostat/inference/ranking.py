@@ -19,6 +19,7 @@ from orthostat.inference.moments import project
 from orthostat.inference.overlap import leading_population
 from orthostat.inference.sandwich import Influence
 from orthostat.inference.tidy import labelled
+from orthostat.inference.ties import Span
 from orthostat.parallel import LIGHT_ROWS, each
 from orthostat.targets import Auto
 
@@ -33,16 +34,22 @@ class Ranking(Record):
 
     Attributes:
         forecast: The predicted effect, centred within each fifth.
-        rank: Its rank from 0 to 1, within each fifth.
+        low: Its rank from 0 to 1 within each fifth, or the lowest of those that it shares with rows that it ties with.
+        high: The highest of those.
         member: How far the row belongs to the population.
         denominator: Its score's denominator.
     """
 
     sample: Sample
     forecast: Array
-    rank: Array
+    low: Array
+    high: Array
     member: Array
     denominator: Array
+
+    @property
+    def rank(self) -> Array:
+        return Span(self.low, self.high).middle
 
 
 def require_modifiers(fit: Estimation, method: str) -> None:
@@ -57,11 +64,12 @@ def require_modifiers(fit: Estimation, method: str) -> None:
         )
 
 
-def weighted_ranks(order: Array, mass: Array) -> Array:
-    """The share of the mass that comes before each row in this order, counting half of its own."""
-    ranks = np.empty(len(order))
-    ranks[order] = (np.cumsum(mass[order]) - mass[order] / 2) / mass.sum()
-    return ranks
+def _spans(forecast: Array, mass: Array) -> Span:
+    """A tie among too few rows to have an effect of its own stands at its middle rank, as a lone row does."""
+    span = Span.of(forecast, mass)
+    _, tie, sizes = np.unique(forecast, return_inverse=True, return_counts=True)
+    few = sizes[tie] < min(FEWEST_IN_GROUP, len(forecast))
+    return Span(np.where(few, span.middle, span.low), np.where(few, span.middle, span.high))
 
 
 def _rank(fit: Estimation) -> Ranking:
@@ -81,15 +89,15 @@ def _rank(fit: Estimation) -> Ranking:
         return target.fit(Rows(earlier), fit.seed)(problem.x[labels == fold])
 
     forecast = np.zeros(denominator.shape)
-    rank = np.zeros(denominator.shape)
+    low = np.zeros(denominator.shape)
+    high = np.zeros(denominator.shape)
     folds = range(1, FOLDS)
     for predicted, fold in zip(each(predict, folds, light=len(sample) < LIGHT_ROWS), folds):
         rows = np.flatnonzero(labels == fold)
-        tiebreak = np.random.default_rng(fit.seed).random(len(rows))
         for j, column in enumerate(predicted.T):
-            rank[rows, j] = weighted_ranks(np.lexsort((tiebreak, column)), mass[rows, j])
+            low[rows, j], high[rows, j] = _spans(column, mass[rows, j])
             forecast[rows, j] = column - np.average(column, weights=mass[rows, j])
-    return Ranking(sample, forecast, rank, member, denominator)[labels > 0]
+    return Ranking(sample, forecast, low, high, member, denominator)[labels > 0]
 
 
 def ranked(fit: Estimation) -> Ranking:
@@ -111,23 +119,51 @@ def _by_contrast(fit: Estimation, tables: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _groups(fit: Estimation, count: int, method: str) -> list[Array]:
-    """For each contrast, indicators of the groups of rank, lowest first: `count` by n."""
+    """For each contrast, each row's share in each group of rank, lowest first: `count` by n."""
     require_modifiers(fit, method)
     fit.dataset.encoder.clusters.require_uncrossed(method)
     require_count("groups", count, 2)
     ranking = ranked(fit)
     if count > len(ranking) / FEWEST_IN_GROUP:
         raise OrthostatError(f"groups={count} is too many for {len(ranking):,} held-out rows.")
-    return [np.equal.outer(np.arange(count), (rank * count).astype(int)) * 1.0 for rank in ranking.rank.T]
+    edges = np.arange(count + 1) / count
+    return [np.diff(Span(low, high).below(edges)).T for low, high in zip(ranking.low.T, ranking.high.T)]
+
+
+def _group_effects(fit: Estimation, contrast: int, groups: Array) -> tuple[Estimates, Array]:
+    """The effects in cells whose rows have the same shares in the `groups`; and each cell's mass in each group.
+
+    A group's effect is the mean of the cells' by that mass, which is groups by cells. Without ties, a cell is a group.
+    """
+    ranking = ranked(fit)
+    shares, cell = np.unique(groups, axis=1, return_inverse=True)
+    cells = np.equal.outer(np.arange(shares.shape[1]), cell.ravel()) * 1.0
+    mass = cells @ (ranking.sample.weight * ranking.denominator[:, contrast])
+    effects = on_ranks(fit, contrast, cells, pd.RangeIndex(len(cells)))
+    # The few rows between two large ties may have no estimate, which should not cost their group its own.
+    stray = np.isnan(effects.estimate) & (cells.sum(1) < FEWEST_IN_GROUP)
+    return effects, shares * np.abs(mass) * ~stray
+
+
+def _means(mass: Array) -> Array:
+    """Each row of weights, scaled to sum to one."""
+    return mass / np.maximum(mass.sum(1, keepdims=True), TINY)
+
+
+def _gaps(means: Array, other: Array) -> Array:
+    """Their difference, in which rounding does not pass for an estimate."""
+    return np.where(np.isclose(means, other, rtol=1e-9, atol=0), 0, means - other)
 
 
 def sorted_effects(fit: Estimation, count: int, level: float, difference: bool) -> pd.DataFrame:
     tables = []
     for j, groups in enumerate(_groups(fit, count, "sorted_effects")):
-        estimates = on_ranks(fit, j, groups, pd.RangeIndex(1, count + 1, name="group"))
+        cells, mass = _group_effects(fit, j, groups)
+        means = _means(mass)
         if difference:
-            highest_less_lowest = np.eye(count)[[-1]] - np.eye(count)[[0]]
-            estimates = estimates.combine(highest_less_lowest, pd.Index([f"{count} minus 1"], name="group"))
+            estimates = cells.combine(_gaps(means[[-1]], means[0]), pd.Index([f"{count} minus 1"], name="group"))
+        else:
+            estimates = cells.combine(means, pd.RangeIndex(1, count + 1, name="group"))
         tables.append(estimates.tidy(level))
     return _by_contrast(fit, tables)
 
@@ -144,7 +180,7 @@ def _compare_extremes(sample: Sample, masses: Array, level: float) -> pd.DataFra
         return high * (x - most) - low * (x - least), (low + high) ** 2
 
     influence = Influence(Rows(sample.carrying(moves, shares.T)), terms, sample.x.width, fitted=2)
-    table = Estimates.of(pd.Index(sample.x.names, name="term"), most - least, influence).tidy(level)
+    table = Estimates.of(pd.Index(sample.x.names, name="term"), _gaps(most, least), influence).tidy(level)
     return table.assign(least=least, most=most)
 
 
@@ -164,12 +200,9 @@ def ranking_curve(fit: Estimation, kind: str, level: float) -> pd.DataFrame:
     shares = np.arange(1, steps + 1) / steps
     tables = []
     for j, groups in enumerate(_groups(fit, steps, "ranking_curve")):
-        ranking = ranked(fit)
-        mass = np.abs(groups @ (ranking.sample.weight * ranking.denominator[:, j]))
-        top = np.tril(np.ones((steps, steps)))[:, ::-1] * mass
-        toc = top / np.maximum(top.sum(1, keepdims=True), TINY) - mass / mass.sum()
-        toc[-1] = 0
+        cells, mass = _group_effects(fit, j, groups)
+        top = _means(np.cumsum(mass[::-1], axis=0))
+        toc = _gaps(top, top[-1])
         matrix = toc * shares[:, None] if kind == "qini" else toc
-        by_group = on_ranks(fit, j, groups, pd.RangeIndex(steps))
-        tables.append(by_group.combine(matrix, pd.Index(shares, name="share")).tidy(level))
+        tables.append(cells.combine(matrix, pd.Index(shares, name="share")).tidy(level))
     return _by_contrast(fit, tables)
