@@ -11,11 +11,28 @@ from tests.helpers import FOLDS, covers, out_of_fold
 from tests.simulators.unconfounded import study
 
 
-def test_a_budget_that_cannot_be_used_says_so():
+@pytest.mark.parametrize("rule", ["tree", "linear", "unrestricted"])
+def test_a_lottery_spends_the_budget_on_the_best_of_tied_groups(rule):
     data = study(2000).assign(y=lambda d: d.t * (1 + 2 * (d.g == "a")) + d.z)
-    assert orthostat.policy("y ~ t | g", data, budget=0.45).predict().equals(1 * (data.g == "a").rename("arm"))
-    with pytest.warns(OrthostatWarning, match="too large"):
-        orthostat.policy("y ~ t | g", data, budget=0.2, target="linear")
+    best = data.g == "a"
+    for budget in (0.2, 0.45):
+        fit = learn(data, "y ~ t | g", budget=budget, cost=0, rule=rule)
+        arms = fit.predict()
+        assert fit.probabilities()[1].mean() == pytest.approx(budget) and budget - 0.001 <= arms.mean() <= budget
+        assert arms[best].mean() == pytest.approx(min(budget / best.mean(), 1), abs=0.002)
+    assert fit.predict(data[::-7]).equals(arms[::-7]) and "lottery" in fit.rules()
+
+
+def test_a_budget_is_set_against_spending_it_at_random():
+    data = study(1000).assign(t=np.arange(1000) % 3).eval("y = t + z")
+    fit = learn(data, "y ~ C(t) | g", budget=0.3, cost=0, target="constant")
+    effects = orthostat.cate("y ~ C(t) | g", data, learner="linear", target="constant").ate()["estimate"]
+    value = fit.value()["estimate"]
+    assert_allclose(value.iloc[0] - value[["vs a random 30% t = 1", "vs a random 30% t = 2"]], 0.3 * effects)
+    assert_allclose(fit.budget_curve()["estimate"], np.linspace(0, 1, 21) * effects.iloc[1], atol=1e-12)
+    first, second, *_ = fit.summary().answer
+    assert "at random: t = 2 for 30%" in first and "do not show" in second
+    assert orthostat.table(fit).frame.index[0][1] == "vs a random 30% t = 2" and fit.plot("tree")
 
 
 # With the effect 1 + x and a cost of 1, the best rule treats x > 0 and gains E[max(x, 0)].

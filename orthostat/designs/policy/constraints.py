@@ -37,25 +37,31 @@ def penalized(
     return rule
 
 
-def cheapest(
-    at_price: Callable[[float], DecisionRule], fits: Callable[[DecisionRule], bool], rewards: Array, halvings: int
-) -> DecisionRule | None:
-    """The rule at the lowest price of treatment that fits the budget, by bisection on the rank of the price.
+def bracket(
+    at_price: Callable[[float], DecisionRule],
+    fits: Callable[[DecisionRule], bool],
+    ends: tuple[DecisionRule, DecisionRule],
+    rewards: Array,
+    halvings: int,
+) -> tuple[DecisionRule, DecisionRule]:
+    """The rules just below and at the lowest price of treatment that fits the budget, by bisection on its rank.
 
-    The prices tried lie midway between the rows' best rewards, which `rewards` (n, actions - 1) gives.
+    `ends` are a rule that does not fit and one that does. The prices tried lie midway between the rows' best rewards,
+    which `rewards` (n, actions - 1) gives.
     """
     best_rewards = rewards.max(1).clip(min=0)
     levels = np.unique(np.append(0, best_rewards))
     prices = (levels[1:] + levels[:-1]) / 2
-    affordable = None
+    generous, frugal = ends
     for _ in range(halvings):
         if len(prices) == 0:
             break
         middle = len(prices) // 2
         rule = at_price(prices[middle])
         if fits(rule):
-            affordable = rule
+            frugal = rule
             prices = prices[:middle]
         else:
+            generous = rule
             prices = prices[middle + 1 :]
-    return affordable
+    return generous, frugal

@@ -12,16 +12,20 @@ from orthostat.data.matrix import Matrix, factor_levels
 from orthostat.data.sample import Sample
 from orthostat.designs.policy import Goal
 from orthostat.designs.policy.actions import Actions
-from orthostat.designs.policy.classes import DecisionRule, Input, ScoreRule, TreeRule, learner
-from orthostat.designs.policy.constraints import cheapest, penalized
+from orthostat.designs.policy.classes import DecisionRule, Input, ScoreRule, TreeRule, learner, with_baseline
+from orthostat.designs.policy.constraints import bracket, penalized
+from orthostat.designs.policy.lottery import Lottery, treated
 from orthostat.designs.policy.search import Node
-from orthostat.errors import warn
 from orthostat.fitting.pipeline import Estimation
 from orthostat.fitting.population import EVERYONE
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.moments import weighted_means
+from orthostat.inference.ties import Span
 from orthostat.parallel import LIGHT_ROWS, each
 from orthostat.targets.base import Predictor
+
+# A lottery spends what a rule leaves of its budget, unless that is no more than this share of it.
+LEFT_OVER = 0.03
 
 
 def _literal(level: Any) -> str:
@@ -69,23 +73,24 @@ class Units(Record):
 
 @dataclass(frozen=True, eq=False)
 class Learned:
-    """A rule, and the fitted effects behind it, if it used any. It is `priced` if the budget held it back."""
+    """A rule, and the fitted effects behind it, if it used any."""
 
     rule: DecisionRule
     note: str
     effects: Predictor | None
-    priced: bool
 
 
 class HeldOut(NamedTuple):
     """From fits without each row: its chance of each action, and its net effects.
 
-    `instability` is the variance of the row's gain across the folds' rules.
+    `instability` is the variance of the row's gain across the folds' rules. `place` is its rank from the top, among
+    all the rows, by that same fit: different folds' forecasts are not on one scale.
     """
 
     choice: Array
     forecast: Array
     instability: Array
+    place: Span
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,23 +145,35 @@ class Policy:
                 return ScoreRule(np.full(count, -price), np.eye(count))
             return penalized(best, x, rewards - price, units.gain, weight, penalty)
 
+        def spent(rule: DecisionRule) -> float:
+            return float(weight[:, 0] @ treated(rule, x))
+
+        budget = 1.0 if goal.budget is None else goal.budget
+
         def affordable(rule: DecisionRule) -> bool:
-            return goal.budget is None or (weight * rule.probabilities(x)[:, 1:]).sum() <= goal.budget + 1e-12
+            return spent(rule) <= budget + 1e-9
 
         free = at_price(0.0)
         if affordable(free):
-            return Learned(free, note, effects, priced=False)
-        priced = cheapest(at_price, affordable, rewards, halvings=40 if unrestricted else 10)
-        return Learned(priced or TreeRule(Node(), count + 1), note, effects, priced=True)
+            return Learned(free, note, effects)
+        nobody = TreeRule(Node(), count + 1)
+        generous, frugal = bracket(at_price, affordable, (free, nobody), rewards, halvings=40 if unrestricted else 10)
+        if spent(frugal) >= (1 - LEFT_OVER) * budget:
+            return Learned(frugal, note, effects)
+        return Learned(Lottery.spending(budget, generous, frugal, x, weight[:, 0]), note, effects)
 
     @cached_property
     def learned(self) -> Learned:
         return self._learn(self.units, self.fit.predictor if self.goal.loss == "auto" else None)
 
-    def _probabilities(self, learned: Learned) -> Array:
+    def seen_by(self, learned: Learned) -> Array:
+        """What the rule reads of each row, inputs by n."""
         if self.goal.rule == "unrestricted" and learned.effects:
-            return learned.rule.probabilities(self._net_effects(learned.effects, self.units).T)
-        return learned.rule.probabilities(self.units.inputs.T)
+            return self._net_effects(learned.effects, self.units).T
+        return self.units.inputs.T
+
+    def _probabilities(self, learned: Learned) -> Array:
+        return learned.rule.probabilities(self.seen_by(learned))
 
     @property
     def treated_share(self) -> float:
@@ -164,13 +181,7 @@ class Policy:
 
     def caution(self) -> None:
         """Learn the rule, and warn of what its value would not show."""
-        treated = self.treated_share
-        budget = self.goal.budget
-        if budget and treated < budget / 2 and self.learned.priced:
-            warn(
-                f"The rule treats {treated:.0%} of units, though the budget allows {budget:.0%}: the next group worth "
-                "treating is too large, and the rule does not split it at random. Allow more depth or modifiers."
-            )
+        _ = self.learned
         self.actions.caution(self.units.sample)
 
     @cached_property
@@ -188,17 +199,29 @@ class Policy:
         choices, forecasts = map(np.array, zip(*each(without, np.unique(labels), light=len(units) < LIGHT_ROWS)))
         own = labels, np.arange(len(units))
         instability = (choices[:, :, 1:] * units.gain).sum(2).var(0)
-        return HeldOut(choices[own], forecasts[own], instability)
+        spans = np.array([Span.of(-forecast.max(1), units.sample.weight) for forecast in forecasts])
+        return HeldOut(choices[own], forecasts[own], instability, Span(spans[:, 0][own], spans[:, 1][own]))
+
+    @property
+    def at_random(self) -> dict[str, int]:
+        """Under a budget, by its row in `value`, each action that it could be spent on at random."""
+        budget = self.goal.budget
+        if budget is None:
+            return {}
+        return {f"vs a random {100 * budget:.3g}% {self.actions.names[j]}": j for j in self.actions.rivals[1:]}
 
     def value(self, choice: Array, instability: Array | None = None) -> Estimates:
-        """The gain of these chances, n by actions, over each rival action for all, and over what was observed."""
+        """The gain of these chances, n by actions, over each rival action for all, over what was observed, and over
+        spending any budget at random."""
         units = self.units
         sample = units.sample
         own = (choice[:, 1:] * units.gain).sum(1)
-        rivals = np.column_stack([np.zeros(len(units)), units.gain])[:, self.actions.rivals]
-        terms = own[:, None] - np.column_stack([rivals, self.actions.observed_gain(sample, units.cost)])
-        names = [f"vs everyone {self.actions.names[j]}" for j in self.actions.rivals] + ["vs observed assignment"]
-        gains = weighted_means(sample, terms, pd.Index(names, name="gain"))
+        by_action = with_baseline(units.gain)
+        rivals = {f"vs everyone {self.actions.names[j]}": by_action[:, j] for j in self.actions.rivals}
+        rivals["vs observed assignment"] = self.actions.observed_gain(sample, units.cost)
+        rivals |= {name: self.goal.budget * by_action[:, j] for name, j in self.at_random.items()}
+        terms = own[:, None] - np.column_stack(list(rivals.values()))
+        gains = weighted_means(sample, terms, pd.Index(list(rivals), name="gain"))
         if instability is None:
             return gains
         # Folds share training rows, so their estimates move together by as much as the rule is unstable.

@@ -10,8 +10,9 @@ from orthostat.core.rows import Array
 from orthostat.data.columns import as_frame, require_columns
 from orthostat.designs.policy import PolicyCall
 from orthostat.designs.policy.actions import choose_actions
-from orthostat.designs.policy.classes import Input, TreeRule
+from orthostat.designs.policy.classes import DecisionRule, Input, TreeRule
 from orthostat.designs.policy.learning import Policy
+from orthostat.designs.policy.lottery import Lottery, tickets
 from orthostat.designs.policy.rates import PolicyRates
 from orthostat.designs.policy.search import Node
 from orthostat.designs.policy.story import tell
@@ -22,7 +23,6 @@ from orthostat.errors import OrthostatError, listing, warn
 from orthostat.fitting.population import EVERYONE
 from orthostat.inference.moments import weighted_means
 from orthostat.inference.overlap import lack_of_support
-from orthostat.inference.ranking import weighted_ranks
 from orthostat.options import Frame
 from orthostat.results.base import Result, on_cores
 from orthostat.results.plots import Drawings, Plot, panel
@@ -47,9 +47,8 @@ class PolicyResult(Result):
         effects[usable] = self._fit.predictor(x)
         return self._policy.goal.sign * effects - costs
 
-    @on_cores
-    def probabilities(self, new: Frame | None = None) -> pd.DataFrame:
-        """The chance of each arm, for each row. Only a softmax rule has any between 0 and 1."""
+    def _chances_of_arms(self, new: Frame | None, drawn: bool) -> pd.DataFrame:
+        """Before any lottery, or once it is `drawn`."""
         policy = self._policy
         frame = self._fit.prepared.held.frame if new is None else as_frame(new)
         unrestricted = policy.goal.rule == "unrestricted"
@@ -58,12 +57,33 @@ class PolicyResult(Result):
         if not usable.all() and not unrestricted:
             warn(f"{(~usable).sum():,} rows get NaN: a modifier is missing or has a level not seen in the fit.")
         chances = np.full((len(frame), len(policy.actions.labels)), np.nan)
-        chances[usable] = policy.learned.rule.probabilities(x[:, usable])
+        rule = policy.learned.rule
+        if drawn and isinstance(rule, Lottery):
+            chances[usable] = rule.drawn(x[:, usable], self._wins(rule, frame.index)[usable])
+        else:
+            chances[usable] = rule.probabilities(x[:, usable])
         return pd.DataFrame(chances, frame.index, policy.actions.labels)
 
+    def _wins(self, lottery: Lottery, index: pd.Index) -> Array:
+        policy = self._policy
+        sample = policy.units.sample
+        seed = self._fit.seed
+        own = tickets(sample.source.frame.index, seed)[sample.position]
+        cutoff = lottery.cutoff(policy.seen_by(policy.learned), sample.weight / sample.weight.sum(), own)
+        return (own if index.equals(sample.index) else tickets(index, seed)) < cutoff
+
+    @on_cores
+    def probabilities(self, new: Frame | None = None) -> pd.DataFrame:
+        """The chance of each arm, for each row. Only a softmax rule or a budget's lottery has any between 0 and 1."""
+        return self._chances_of_arms(new, drawn=False)
+
+    @on_cores
     def predict(self, new: Frame | None = None) -> pd.Series:
-        """The arm for each row, in the data's own labels. Under a softmax rule, the likeliest arm."""
-        chances = self.probabilities(new)
+        """The arm for each row, in the data's own labels. Under a softmax rule, the likeliest arm.
+
+        A budget's lottery is drawn from the seed and each row's label in the index.
+        """
+        chances = self._chances_of_arms(new, drawn=True)
         likeliest = chances.fillna(0).to_numpy().argmax(1)
         arms = pd.Series(self._policy.actions.labels[likeliest], chances.index, name="arm")
         return arms.mask(chances.iloc[:, 0].isna().to_numpy())
@@ -106,7 +126,7 @@ class PolicyResult(Result):
     @on_cores
     def value(self, rule: Any = None, level: float = 0.95) -> pd.DataFrame:
         """The gain per unit over giving everyone the baseline, over giving everyone each other arm, and over the
-        observed assignment.
+        observed assignment. Under a budget, the last rows give it over spending that budget at random on each arm.
 
         By default it is the held-out gain of this way of learning a rule. A `rule` of your own is a function of the
         data, a column name, an arm for each row, or one arm for all; for two arms, True means treat. Its interval
@@ -129,7 +149,7 @@ class PolicyResult(Result):
 
     @on_cores
     def rules(self) -> str:
-        """The rule in words, a line for each case. Following it gives exactly `predict`."""
+        """The rule in words, a line for each case. Following it gives exactly `predict`, up to any lottery."""
         variables = self._fit.dataset.encoder.modifiers.variables.values()
         filled = [variable for variable in variables if variable.numeric and variable.fill is not None]
         notes = [f"a missing {variable.name} counts as {variable.fill!r}" for variable in filled]
@@ -137,13 +157,15 @@ class PolicyResult(Result):
 
     @on_cores
     def budget_curve(self, level: float = 0.95) -> pd.DataFrame:
-        """The held-out gain per unit from treating each share of units, in order of their fitted net effect."""
+        """The held-out gain per unit from treating each share of units, in order of their fitted net effect.
+
+        Tied units are each treated with the same chance.
+        """
         units = self._policy.units
-        forecast = self._policy.held_out.forecast
-        place = weighted_ranks(np.argsort(-forecast.max(1), kind="stable"), units.sample.weight)
-        gain = np.take_along_axis(units.gain, forecast.argmax(1)[:, None], 1)
+        held_out = self._policy.held_out
+        gain = np.take_along_axis(units.gain, held_out.forecast.argmax(1)[:, None], 1)
         shares = np.linspace(0, 1, 21)
-        gains = gain * (place[:, None] < shares)
+        gains = gain * held_out.place.below(shares)
         return weighted_means(units.sample, gains, pd.Index(shares, name="share")).tidy(level)
 
     def rates(self) -> PolicyRates:
@@ -153,9 +175,14 @@ class PolicyResult(Result):
     def _design_checks(self) -> list[Check]:
         return [*super()._design_checks(), balance_check(self._fit)] if self._fit.loss.assignment else []
 
+    def _headline(self) -> pd.DataFrame:
+        """Under a budget, the toughest way of spending it at random comes first."""
+        value = self.value()
+        at_random = value.loc[list(self._policy.at_random)].sort_values("estimate")
+        return pd.concat([at_random, value.drop(at_random.index)])
+
     def _tree(self) -> Drawings:
-        rule = self._policy.learned.rule
-        if not isinstance(rule, TreeRule):
+        if self._policy.goal.rule != "tree":
             return []
         inputs = self._inputs()
 
@@ -164,7 +191,13 @@ class PolicyResult(Result):
                 return (self._policy.actions.names[node.action],)
             return inputs[node.variable].condition(node.threshold, True), describe(node.right), describe(node.left)
 
-        return [panel("tree", describe(rule.root))]
+        def whole(rule: DecisionRule) -> tuple:
+            if isinstance(rule, Lottery):
+                return f"drawn by lottery ({rule.chance:.1%})", whole(rule.generous), whole(rule.frugal)
+            assert isinstance(rule, TreeRule)
+            return describe(rule.root)
+
+        return [panel("tree", whole(self._policy.learned.rule))]
 
     def _budget(self) -> Drawings:
         return [panel("bands", self.budget_curve(), "Share treated", "Gain per unit, net of cost", shares=True)]
@@ -173,7 +206,7 @@ class PolicyResult(Result):
         return {"tree": self._tree, "budget": self._budget} | super()._plots(labels)
 
     def _story(self, writer: Writer) -> Story:
-        return tell(writer, self._policy, self.value(), self.rules())
+        return tell(writer, self._policy, self._headline(), self.rules())
 
 
 def estimate(call: PolicyCall) -> PolicyResult:

@@ -20,16 +20,31 @@ CAPTIONS = {
 
 
 def _answer(writer: Writer, policy: Policy, value: pd.DataFrame) -> list[str]:
-    over_baseline = value.iloc[0]
-    verb = "raises" if policy.goal.maximize else "lowers"
-    answer = [
-        f"On held-out rows, the rule {verb} {writer.outcome} by {with_interval(over_baseline)} per unit, net of cost, "
-        f"against giving everyone {policy.actions.names[0]}. It gives another arm to {policy.treated_share:.0%} of "
-        "units."
-    ]
+    """`value` starts with any comparisons with spending the budget at random, the toughest first."""
+    goal = policy.goal
+    at_random = value.iloc[: len(policy.at_random)]
+    over_baseline = value.iloc[len(at_random)]
+    verb = "raises" if goal.maximize else "lowers"
+
+    def gain(row: pd.Series) -> str:
+        return f"the rule {verb} {writer.outcome} by {with_interval(row)} per unit, net of cost"
+
+    answer = []
+    if len(at_random):
+        arm = policy.actions.names[policy.at_random[at_random.index[0]]]
+        answer.append(
+            f"On held-out rows, {gain(at_random.iloc[0])}, against spending the same budget at random: "
+            f"{arm} for {goal.budget:.0%} of units."
+        )
+        if not (at_random["conf_low"] > 0).all():
+            answer.append("The data do not show that it beats treating at random.")
+    answer.append(
+        f"On held-out rows, {gain(over_baseline)}, against giving everyone {policy.actions.names[0]}. "
+        f"It gives another arm to {policy.treated_share:.0%} of units."
+    )
     if not over_baseline["conf_low"] > 0:
         answer.append("The data do not show a gain.")
-    elif not (value["conf_low"].iloc[:-1] > 0).all():
+    elif goal.budget is None and not (value["conf_low"].iloc[:-1] > 0).all():
         answer.append("The data do not show that it beats giving everyone the same arm.")
     return answer
 
