@@ -11,8 +11,12 @@ from scipy import special
 
 from orthostat.core.rows import Array
 from orthostat.data.combination import Combination, arm_weights, written
+from orthostat.data.sample import Sample
 from orthostat.data.treatment import Treatment
 from orthostat.errors import OrthostatError
+from orthostat.fitting.pipeline import Estimation
+from orthostat.fitting.population import Population
+from orthostat.inference.averages import projected
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.family import Family
 
@@ -21,20 +25,56 @@ Others: TypeAlias = Literal["average", "baseline"]
 SINGULAR = 1e-10
 
 
-def combined(effects: Estimates, treatment: Treatment, asked: Combination | Sequence[Combination]) -> Estimates:
+def of_arms(treatment: Treatment, asked: Combination | Sequence[Combination]) -> pd.DataFrame:
+    """The weights that the user wrote: combinations by arms but the baseline, as are the other tables of weights."""
     listed: list[Any] = list(asked) if isinstance(asked, list | tuple) and asked else [asked]
-    matrix = np.array([arm_weights(combination, treatment) for combination in listed])
-    return effects.combine(matrix, pd.Index(map(written, listed), name="contrast"))
+    weights = [arm_weights(combination, treatment) for combination in listed]
+    return pd.DataFrame(weights, pd.Index(map(written, listed), name="contrast"))
 
 
-def between_arms(effects: Estimates, treatment: Treatment) -> Estimates:
-    """Each arm less each earlier one but the baseline."""
+def between_arms(treatment: Treatment) -> pd.DataFrame:
+    """The weights for each arm less each earlier one but the baseline."""
     assert treatment.arms is not None
     earlier, later = np.triu_indices(treatment.count - 1, 1)
     identity = np.eye(treatment.count - 1)
     arms = treatment.arms[1:]
     index = pd.Index([f"{arms[j]} - {arms[i]}" for i, j in zip(earlier, later)], name="contrast")
-    return effects.combine(identity[later] - identity[earlier], index)
+    return pd.DataFrame(identity[later] - identity[earlier], index)
+
+
+def combined(effects: Estimates, weights: pd.DataFrame) -> Estimates:
+    """A combination whose weights are NaN is unknown."""
+    return effects.combine(weights.fillna(0).to_numpy(), weights.index).blanked(weights.isna().any(axis=1).to_numpy())
+
+
+def combined_alike(fit: Estimation, population: Population, effects: Estimates, weights: pd.DataFrame) -> Estimates:
+    """Where an arm's average leaves some rows out, a combination is over the rows that all of its arms have.
+
+    Otherwise a difference between those rows and the rest would pass for one between the arms.
+    """
+    loss = fit.loss.averages
+
+    def members(sample: Sample) -> Array:
+        return loss.scores(sample, population).denominator != 0
+
+    held = members(fit.scored.held) if loss.assignment else np.ones((1, 1))
+    if (held == held[:, :1]).all():
+        return combined(effects, weights)
+
+    def one(row: pd.DataFrame) -> Estimates:
+        used = row.to_numpy()[0] != 0
+        shared = held[:, used].all(1)
+        if (held[:, used].any(1) == shared).all():
+            return combined(effects, row)
+        if not shared.any():
+            return Estimates.unknown(row.index)
+
+        def in_every_arm(sample: Sample) -> Array:
+            return np.atleast_2d(members(sample)[:, used].all(1)) * 1.0
+
+        return combined(projected(fit, population, in_every_arm, effects.index), row)
+
+    return Estimates.stack([one(weights.iloc[[i]]) for i in range(len(weights))], weights.index)
 
 
 def joint_test(family: Family) -> pd.DataFrame:
@@ -85,8 +125,8 @@ def _factorial_terms(treatment: Treatment, others: Others) -> dict[str, Array]:
     return {":".join(names): weights for names, weights in sorted(terms[1:], key=lambda term: len(term[0]))}
 
 
-def factorial_effects(effects: Estimates, treatment: Treatment, others: Others) -> Estimates:
-    """A term that needs a cell which no row is in is unknown."""
+def of_factors(treatment: Treatment, others: Others) -> pd.DataFrame:
+    """The weights for main effects and interactions. They are NaN for a term that needs a cell with no rows."""
     if not treatment.factors:
         raise OrthostatError(
             f"`factorial_effects` needs crossed treatments, as in `Y ~ T1 * T2`, and this fit has {treatment.name!r}."
@@ -94,5 +134,5 @@ def factorial_effects(effects: Estimates, treatment: Treatment, others: Others) 
     terms = _factorial_terms(treatment, others)
     grid = np.array(list(terms.values()))
     needs_empty_cell = np.count_nonzero(np.delete(grid, treatment.cells, axis=1), axis=1) > 0
-    matrix = grid[:, list(treatment.cells[1:])]
-    return effects.combine(matrix, pd.Index(list(terms), name="term")).blanked(needs_empty_cell)
+    weights = np.where(needs_empty_cell[:, None], np.nan, grid[:, list(treatment.cells[1:])])
+    return pd.DataFrame(weights, pd.Index(list(terms), name="term"))

@@ -79,15 +79,18 @@ class EffectResult(FunctionResult):
             return Family(self._average(self._population(population)), self.ate(population, level))
         return Family.of(self._transported(population), level)
 
-    def _comparable(self, population: str | Frame | None) -> Estimates:
-        """The arms' averages, which can be combined only if they are all over the same units."""
-        if isinstance(population, str | None) and not self._shares_units(chosen := self._population(population)):
+    def _combined(self, weights: pd.DataFrame, population: str | Frame | None) -> Estimates:
+        """The arms' averages can be combined only if they are all over the same units."""
+        if not isinstance(population, str | None):
+            return contrasts.combined(self._transported(population), weights)
+        chosen = self._population(population)
+        if not self._shares_units(chosen):
             raise OrthostatError(
                 f'With population="{chosen.name}" each arm\'s effect is over different units, so they cannot be '
                 'combined. Use "all" or "untreated", or make the arm to compare with the `baseline=`.'
             )
         self._caution()
-        return self._averages(population).estimates
+        return contrasts.combined_alike(self._fit, chosen, self._averages(population).estimates, weights)
 
     def _shares_units(self, population: Population) -> bool:
         by_arm = self._fit.dataset.arms > 2 and self._fit.loss.averages.assignment
@@ -105,7 +108,7 @@ class EffectResult(FunctionResult):
             population: As for `ate`, but the same units for every arm.
             level: The intervals' level.
         """
-        return contrasts.combined(self._comparable(population), self._fit.dataset.treatment, arms).tidy(level)
+        return self._combined(contrasts.of_arms(self._fit.dataset.treatment, arms), population).tidy(level)
 
     @on_cores
     def factorial_effects(
@@ -120,8 +123,7 @@ class EffectResult(FunctionResult):
             level: The intervals' level.
         """
         require_choice("others", others, get_args(Others))
-        effects = self._comparable(population)
-        return contrasts.factorial_effects(effects, self._fit.dataset.treatment, others).tidy(level)
+        return self._combined(contrasts.of_factors(self._fit.dataset.treatment, others), population).tidy(level)
 
     @on_cores
     def joint_test(self, population: str | Frame | None = None) -> pd.DataFrame:
@@ -257,7 +259,7 @@ class EffectResult(FunctionResult):
             terms = self.factorial_effects(population=population.name)
             return [writer.table("Main effects and interactions", terms, effect_sections.MAIN_EFFECTS), *blocks]
         if treatment.count <= MOST_COMPARED_ARMS:
-            differences = contrasts.between_arms(self._average(population), treatment).tidy()
+            differences = self._combined(contrasts.between_arms(treatment), population.name).tidy()
             blocks.append(writer.table("Differences between arms", differences, "For others, see contrast()."))
         return blocks
 
