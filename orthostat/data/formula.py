@@ -91,7 +91,7 @@ class Part:
     def require_one_outcome(self) -> None:
         if not self.is_single:
             raise OrthostatError(
-                f"The outcome must be one term, not {self.label!r}. Wrap arithmetic in `I()`. "
+                f"The outcome must be one term, not {self.label or '1'!r}. Wrap arithmetic in `I()`. "
                 "Only a call that estimates effects takes several outcomes, written as `Y1 + Y2 ~ T`."
             )
 

@@ -21,7 +21,7 @@ def split_outcomes(formula: str) -> tuple[list[str], str]:
             outcomes.append(formula[start : mark.start()].strip())
             start = mark.end()
             if mark[0] == "~":
-                return list(filter(None, outcomes)), formula[start:].strip()
+                return list(dict.fromkeys(filter(None, outcomes))), formula[start:].strip()
     return [], formula
 
 

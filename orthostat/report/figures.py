@@ -74,7 +74,8 @@ def figure(drawings: Sequence[Drawing]) -> Figure:
 def titled(drawing: Drawing, title: str) -> Drawing:
     def draw(axes: Axes) -> None:
         drawing(axes)
-        axes.set_title(_short(title, 40))
+        # A legend may stand just above the panel.
+        axes.set_title(_short(title, 40), pad=20)
 
     return draw
 

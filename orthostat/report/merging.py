@@ -53,6 +53,8 @@ def _table(tables: Mapping[str, Table], count: int) -> Table:
     note = " ".join(attributed({outcome: [table.note] for outcome, table in tables.items()}, count))
     if len(tables) == count and all(first.frame.equals(other.frame) for other in others):
         return Table(first.title, first.frame, note)
+    if "p_value" in first.frame:
+        note = f"{note} Nothing here is adjusted across outcomes.".strip()
     # Rows are labelled by tuples, since the tables' indexes need not have the same levels.
     frame = pd.concat([table.frame for table in tables.values()], ignore_index=True)
     keys = [(outcome, key) for outcome, table in tables.items() for key in table.frame.index]

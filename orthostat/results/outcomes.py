@@ -50,10 +50,12 @@ def for_each(by_outcome: Mapping[str, T], function: Callable[[T], U]) -> dict[st
 def _side_by_side(values: Mapping[str, Any]) -> Any:
     """A column for each outcome, or a group of them."""
     first, *others = values.values()
-    if is_partitioned(first):
+    if not isinstance(first, pd.Series | pd.DataFrame):
         import dask.dataframe
 
-        return dask.dataframe.concat([_flat(value, outcome) for outcome, value in values.items()], axis=1)
+        # The fits' partitions are those of one Dask DataFrame, so they are joined one by one.
+        columns = [_flat(value, outcome) for outcome, value in values.items()]
+        return dask.dataframe.map_partitions(lambda *parts: pd.concat(parts, axis=1), *columns, align_dataframes=False)
     if all(value.index.is_unique for value in values.values()) or all(first.index.equals(o.index) for o in others):
         return pd.concat(values, axis=1, names=["outcome"])
     raise OrthostatError("The outcomes have different rows, and the data's index repeats. Ask each outcome's own fit.")

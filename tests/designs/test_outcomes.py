@@ -107,6 +107,13 @@ def test_a_weak_instruments_own_p_values_are_the_ones_adjusted():
     assert table["p_adjusted"].min() == pytest.approx(1 - (1 - table["p_value"].min()) ** 2, abs=0.015)
 
 
+def test_partitions_give_a_lazy_column_for_each_outcome():
+    import dask.dataframe
+
+    fits = quick("y0 + y1 ~ t | x", dask.dataframe.from_pandas(DATA, 2))
+    assert fits.predict().compute().count().equals(DATA[["y0", "y1"]].count())
+
+
 @pytest.fixture(scope="module")
 def fits():
     with pytest.warns(OrthostatWarning, match="For y1: Dropped"):

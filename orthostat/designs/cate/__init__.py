@@ -9,6 +9,7 @@ from orthostat.options import AbsorbOption, Columns, Shell, TreatmentCall
 
 if TYPE_CHECKING:
     from orthostat.results.effects import EffectResult
+    from orthostat.results.outcomes import Outcomes
 
 LossName: TypeAlias = Literal["auto", "r", "dr", "riesz", "plugin"]
 
@@ -35,8 +36,8 @@ class CateCall(TreatmentCall):
 
 
 @entry_point(CateCall)
-def cate(call: CateCall) -> "EffectResult":
-    """Estimate a treatment's effect, and how it depends on some modifiers."""
+def cate(call: CateCall) -> "EffectResult | Outcomes":
+    """Estimate a treatment's effect, and how it depends on some modifiers. `Y1 + Y2 ~ T` has several outcomes."""
     from orthostat.designs.cate.choice import estimate
 
     return estimate(call)

@@ -18,6 +18,7 @@ from orthostat.options import Shell, TreatmentCall
 
 if TYPE_CHECKING:
     from orthostat.designs.did.result import DidResult
+    from orthostat.results.outcomes import Outcomes
 
 Control: TypeAlias = Literal["not_yet", "never"]
 
@@ -51,11 +52,11 @@ class DidCall(TreatmentCall):
 
 
 @entry_point(DidCall)
-def did(call: DidCall) -> "DidResult":
+def did(call: DidCall) -> "DidResult | Outcomes":
     """Difference-in-differences and event studies, on a long panel or on repeated cross-sections.
 
     The treatment is 1 from a unit's or a group's adoption on. Each cohort of adopters is compared, in each period,
-    with the untreated, against the last period before its adoption.
+    with the untreated, against the last period before its adoption. `Y1 + Y2 ~ T` has several outcomes.
     """
     from orthostat.designs.did.estimation import estimate
 
