@@ -17,6 +17,7 @@ nav:
   - formulas.md
   - classes.md
   - inference.md
+  - outcomes.md
   - fixed-effects.md
   - did.md
   - policies.md
