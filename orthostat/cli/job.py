@@ -18,7 +18,7 @@ from orthostat.designs.entry import EntryPoint
 from orthostat.errors import OrthostatError, OrthostatWarning, require_choice
 from orthostat.files import replacing
 from orthostat.options import Shell
-from orthostat.report.document import Table
+from orthostat.report.document import Table, with_estimates
 from orthostat.report.tables import ENDINGS, table
 
 
@@ -130,7 +130,7 @@ def _run(entry: EntryPoint, arguments: dict[str, Any], stack: ExitStack) -> str:
     result = entry.function(formula, data, **keywords)
     asked = arguments.get("contrast")
     contrasts = [Table("Contrasts", result.contrast(asked))] if asked else []
-    summary = result.summary().with_estimates(contrasts)
+    summary = with_estimates(result.summary(), contrasts)
     if predictions:
         _write(result._prediction_table(data), stack.enter_context(replacing(predictions)))
     if paper:

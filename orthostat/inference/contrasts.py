@@ -13,7 +13,6 @@ from orthostat.core.rows import Array
 from orthostat.data.combination import Combination, arm_weights, written
 from orthostat.data.sample import Sample
 from orthostat.data.treatment import Treatment
-from orthostat.errors import OrthostatError
 from orthostat.fitting.pipeline import Estimation
 from orthostat.fitting.population import Population
 from orthostat.inference.averages import projected
@@ -128,9 +127,8 @@ def _factorial_terms(treatment: Treatment, others: Others) -> dict[str, Array]:
 def of_factors(treatment: Treatment, others: Others) -> pd.DataFrame:
     """The weights for main effects and interactions. They are NaN for a term that needs a cell with no rows."""
     if not treatment.factors:
-        raise OrthostatError(
-            f"`factorial_effects` needs crossed treatments, as in `Y ~ T1 * T2`, and this fit has {treatment.name!r}."
-        )
+        # Crossed with nothing, a treatment's main effects are its effects.
+        return pd.DataFrame(np.eye(len(treatment.contrasts)), pd.Index(treatment.contrasts, name="term"))
     terms = _factorial_terms(treatment, others)
     grid = np.array(list(terms.values()))
     needs_empty_cell = np.count_nonzero(np.delete(grid, treatment.cells, axis=1), axis=1) > 0

@@ -157,14 +157,6 @@ class Document:
         blocks = [block for section in self.sections.values() for block in section.blocks]
         return [block for block in blocks if not isinstance(block, Figures)]
 
-    def with_estimates(self, blocks: Sequence[Block]) -> "Document":
-        """The same, with these blocks ahead of its other estimates."""
-        if not blocks:
-            return self
-        own = self.sections.get("estimates", Section("Estimates", []))
-        others = {key: section for key, section in self.sections.items() if key != "estimates"}
-        return replace(self, sections={"estimates": Section(own.title, [*blocks, *own.blocks])} | others)
-
     def as_text(self) -> str:
         width = max(map(len, self.facts)) + 3
         facts = [_wrapped(f"{name + ':':{width}}{fact_text(value)}", width) for name, value in self.facts.items()]
@@ -222,3 +214,12 @@ class Document:
 
     def _repr_html_(self) -> str:
         return self.as_html()
+
+
+def with_estimates(document: Document, blocks: Sequence[Block]) -> Document:
+    """The document, with these blocks ahead of its other estimates."""
+    if not blocks:
+        return document
+    own = document.sections.get("estimates", Section("Estimates", []))
+    others = {key: section for key, section in document.sections.items() if key != "estimates"}
+    return replace(document, sections={"estimates": Section(own.title, [*blocks, *own.blocks])} | others)

@@ -114,7 +114,7 @@ class EffectResult(FunctionResult):
     def factorial_effects(
         self, others: Others = "average", population: str | Frame | None = None, level: float = 0.95
     ) -> pd.DataFrame:
-        """For `T1 * T2`, each treatment's effect and their interaction.
+        """For `T1 * T2`, each treatment's effect and their interaction. For one treatment, just its effects.
 
         Args:
             others: Where the other treatments are held. `"average"` weighs their arms alike, and gives main effects.

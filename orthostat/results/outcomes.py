@@ -13,7 +13,7 @@ from orthostat.inference.estimates import Estimates
 from orthostat.inference.family import Family, keyed
 from orthostat.inference.overlap import lack_of_support
 from orthostat.options import Columns, Frame, Labels
-from orthostat.report.document import Document, Table
+from orthostat.report.document import Document, Table, with_estimates
 from orthostat.report.merging import attributed, merge
 from orthostat.results.effects import EffectResult
 from orthostat.results.plots import Drawings
@@ -198,7 +198,7 @@ class Outcomes(Presented):
         document = merge(for_each(self._fits, lambda fit: replace(fit, call=self.call)._document(full, labels)))
         whom = attributed({name: [f"Averages are {fit._leading().phrase}."] for name, fit in self.items()}, len(self))
         leading = Table("Effects on each outcome", self._leading_averages(), " ".join([*whom, ADJUSTMENT]))
-        return document.with_estimates([leading])
+        return with_estimates(document, [leading])
 
     def _table_columns(self) -> list[tuple[EffectResult, dict[str, float]]]:
         """For `table`: each fit, and the adjusted p-value of each of its contrasts."""

@@ -11,7 +11,7 @@ from orthostat.errors import OrthostatError
 from orthostat.files import replacing
 from orthostat.parallel import cores
 from orthostat.portable import Portable
-from orthostat.report.document import Block, Document
+from orthostat.report.document import Block, Document, with_estimates
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -74,7 +74,7 @@ class Presented(Portable, ABC):
         with replacing(path) as draft:
             # A path that cannot be written should fail before the work is done.
             draft.touch()
-            document = self._document(full=True, labels=labels).with_estimates(added)
+            document = with_estimates(self._document(full=True, labels=labels), added)
             draft.write_text(document.as_html("report.html", templates), "utf-8")
         return Path(path)
 

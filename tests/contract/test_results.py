@@ -17,8 +17,8 @@ from tests.pages import leaks, printed, tables
 
 # A value for each parameter that has no default.
 ARGUMENTS = {"by": "x", "targets": ["constant", "linear"], "rmse": 0.01}
-# Each of these has a test of its own below.
-APART = {"plot", "report"}
+# Each of these has tests of its own.
+APART = {"contrast", "plot", "report"}
 
 
 def members(owner):
