@@ -8,7 +8,7 @@ from orthostat.core.rows import TINY, Array, subsample
 from orthostat.data.sample import Quantity, Sample
 from orthostat.diagnostics.checks import Check
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.overlap import leading_population
+from orthostat.inference.overlap import leading_population, unsupported_contrasts
 from orthostat.inference.sandwich import errors_of_sums
 
 MOST_ROWS = 100_000
@@ -68,7 +68,7 @@ def balance(fit: Estimation) -> pd.DataFrame:
     sample = subsample(whole.carrying(riesz, loss.scores(whole, leading_population(fit)).riesz), MOST_ROWS)
     x = np.array([sample.x.standardized(j) for j in range(sample.x.width)]).reshape(sample.x.width, len(sample))
     tables = []
-    for weights in riesz(sample).T:
+    for weights in riesz(sample).T[~unsupported_contrasts(fit, leading_population(fit))]:
         sides = np.sign(weights) if loss.assignment else sample.t - sample.t.mean()
         raw, _ = _gap(sample, x, sides * sample.weight)
         weighted, z = _gap(sample, x, weights * sample.weight)

@@ -62,7 +62,7 @@ def _propensities(fit: Estimation, found: Overlap) -> Check:
     message = f"{clipping} After weighting, the weakest group is worth {support.effective[arms].min():,.0f} rows."
     kept = (support.effective / np.maximum(found.counts, 1))[arms].min()
     # Sampling weights shrink the effective size too, through no fault of the overlap.
-    if support.unmatched <= 0.01 and (kept >= 0.2 or fit.dataset.roles.weights):
+    if support.unmatched <= 0.01 and not found.left_out and (kept >= 0.2 or fit.dataset.roles.weights):
         return Check("overlap", support.unmatched, "ok", message)
     remedy = 'population="overlap"' if OVERLAP in fit.loss.averages.populations else "a narrower population"
     message += f" A few rows carry much of the weight; good is under 1% clipped. Consider {remedy}."

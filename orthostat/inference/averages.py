@@ -16,7 +16,7 @@ from orthostat.fitting.population import Population
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.missed import allowance
 from orthostat.inference.moments import Basis, ones, project
-from orthostat.inference.overlap import require_support
+from orthostat.inference.overlap import require_support, unsupported_contrasts
 from orthostat.inference.sandwich import errors_of_sums
 
 # A column is taken to predict treatment beyond this many standard errors.
@@ -30,7 +30,8 @@ def projected(fit: Estimation, population: Population, basis: Basis, index: pd.I
     """
     require_support(fit, population)
     score = partial(fit.loss.averages.scores, population=population)
-    estimates = project(fit.scored, score, basis, index)
+    unsupported = np.repeat(unsupported_contrasts(fit, population), len(index) // len(fit.contrasts))
+    estimates = project(fit.scored, score, basis, index).blanked(unsupported)
     bias = allowance(fit, population)
     if not bias.any():
         return estimates

@@ -141,7 +141,7 @@ def gate(
     if thin.any():
         warn(
             f"No effect can be estimated for {listing(estimates.index[thin])}: "
-            "too few rows whose treatment differs, or one cluster only."
+            "too few rows whose treatment differs, too little overlap, or one cluster only."
         )
     return estimates.blanked(thin), np.tile(counts[present], len(pushes))
 

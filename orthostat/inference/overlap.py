@@ -1,6 +1,6 @@
 """Whether each kind of unit appears in every arm that an average needs it in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,11 +60,18 @@ class Support:
 
 @dataclass(frozen=True, eq=False)
 class Overlap:
-    """`histogram`, arms by bins, counts rows by their chance of not being in the baseline arm."""
+    """How far the arms overlap.
+
+    Attributes:
+        histogram: Arms by bins. It counts rows by their chance of not being in the baseline arm.
+        left_out: The arms that alone lack overlap, each with the share of rows that could not have had it. The rest
+            is measured without them.
+    """
 
     assignment: Assignment
     by_name: dict[str, Support]
     histogram: Array
+    left_out: tuple[tuple[int, float], ...] = ()
 
     @property
     def counts(self) -> Array:
@@ -154,9 +161,33 @@ def measure(rows: Rows[Sample], assignment: Assignment) -> Overlap:
     return Overlap(assignment, by_name, histogram)
 
 
+def _by_contrast(rows: Rows[Sample], assignment: Assignment) -> Overlap:
+    """An arm that some kinds of unit never get spoils its own contrast, and no other."""
+    found = measure(rows, assignment)
+    arms = assignment.needed[1:]
+    if len(arms) < 2 or found.supports(EVERYONE):
+        return found
+    alone = {arm: measure(rows, replace(assignment, needs=(0, arm))).support(EVERYONE) for arm in arms}
+    rest = [arm for arm, support in alone.items() if support.enough]
+    if not rest:
+        return found
+    without = measure(rows, replace(assignment, needs=(0, *rest)))
+    left_out = tuple((arm, support.unmatched) for arm, support in alone.items() if not support.enough)
+    return replace(without, left_out=left_out) if without.supports(EVERYONE) else found
+
+
 def overlap(fit: Estimation) -> Overlap | None:
     assignment = fit.loss.assignment
-    return fit.once("overlap", lambda: measure(fit.rows, assignment)) if assignment else None
+    return fit.once("overlap", lambda: _by_contrast(fit.rows, assignment)) if assignment else None
+
+
+def unsupported_contrasts(fit: Estimation, population: Population) -> Array:
+    """Which contrasts have no average over this population, though others do."""
+    unsupported = np.zeros(len(fit.contrasts), bool)
+    found = overlap(fit)
+    if found and found.is_at_stake(population) and population.untreated:
+        unsupported[[arm - 1 for arm, _ in found.left_out]] = True
+    return unsupported
 
 
 def default_population(fit: Estimation) -> Population:
@@ -180,14 +211,21 @@ def extrapolation(fit: Estimation, population: Population) -> str:
     found = overlap(fit)
     if not found or not found.is_at_stake(population) or not found.supports(population):
         return ""
+    labels = found.assignment.labels
+    sentences = [
+        f"No average over {_who(population)} is given for {labels[arm]}: {share:.0%} of rows could hardly have had "
+        'that arm. Use population="treated" or "overlap" for it, or `strata` if it was randomized within blocks.'
+        for arm, share in found.left_out
+        if population.untreated
+    ]
     unmatched = found.support(population).unmatched
-    if unmatched <= EXTRAPOLATED:
-        return ""
-    return (
-        f"The average over {_who(population)} is measured only on the {1 - unmatched:.0%} of those rows that could "
-        f"have had another arm. For the other {unmatched:.0%}, overlap between "
-        f"{' and '.join(found.assignment.labels)} is next to none, and their effect is extrapolated."
-    )
+    if unmatched > EXTRAPOLATED:
+        sentences.append(
+            f"The average over {_who(population)} is measured only on the {1 - unmatched:.0%} of those rows that could "
+            f"have had another arm. For the other {unmatched:.0%}, overlap between "
+            f"{' and '.join(labels)} is next to none, and their effect is extrapolated."
+        )
+    return " ".join(sentences)
 
 
 def lack_of_support(fit: Estimation, population: Population) -> str:

@@ -66,6 +66,8 @@ class Exposure:
             low, high = self.bounds(share, share, level)[2:]
             return max(low, -high)
 
+        if np.isnan(self.estimate):
+            return np.nan
         if margin(0) <= 0:
             return 0.0
         return 1.0 if margin(NEARLY_ALL) > 0 else float(brentq(margin, 0, NEARLY_ALL))
@@ -94,7 +96,7 @@ def _exposures(fit: Estimation, sample: Sample, population: Population, average:
         both = weighted_means(sample, np.column_stack([on_effect[:, j], on_scale[:, j]]), pd.RangeIndex(2))
         # A design may know of noise that the scores do not show.
         hidden = np.diag([max(average.covariance[j, j] - both.covariance[0, 0], 0), 0])
-        found.append(Exposure(effect[j], noise[j], weight[j], both.covariance + hidden, df))
+        found.append(Exposure(average.estimate[j], noise[j], weight[j], both.covariance + hidden, df))
     return found
 
 

@@ -44,6 +44,8 @@ class SensitiveResult(EffectResult):
         found = exposures(self._fit, self._leading(), self._average(self._leading()))
         drawings = []
         for exposure, rows in zip(found, np.array_split(np.arange(len(table)), len(found))):
+            if np.isnan(exposure.estimate):
+                continue
             benchmarks = table.iloc[rows[1:]]
             places = benchmarks[["treatment_share", "outcome_share"]].to_numpy()
             reach = np.clip(np.max(1.2 * places, initial=2 * exposure.robustness()), 0.05, 0.95)

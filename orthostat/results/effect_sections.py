@@ -33,7 +33,7 @@ def answer(writer: Writer, effects: pd.DataFrame, population: Population) -> lis
     outcome = f"the probability of {writer.outcome}" if binary else writer.outcome
     units = "" if binary else ", in its own units"
     sentences = []
-    for contrast, row in effects.iterrows():
+    for contrast, row in effects.dropna(subset="estimate").iterrows():
         subject = f"{writer.treatment} ({contrast})" if fit.dataset.arms else f"One more unit of {writer.treatment}"
         caveat = " The interval includes zero." if row["conf_low"] <= 0 <= row["conf_high"] else ""
         sentences.append(f"{subject} changes {outcome} by {with_interval(row)}{units}, {whom}.{caveat}")

@@ -29,7 +29,7 @@ def stability_check(fit: Estimation, loss: DoublyRobust) -> list[Check]:
     sampling_variance = averages.ate(fit, population).std_error ** 2 - allowance(fit, population) ** 2
     ratios = np.abs(missed_confounding(fit, population)) / np.sqrt(np.maximum(sampling_variance, TINY))
 
-    ratio = float(ratios.max())
+    ratio = float(np.nanmax(ratios))
     message = (
         "If what the outcome model missed confounds as what it found does, the average is off by about "
         f"{ratio:.1f} times its sampling error. Under {LARGE_BIAS} is good."
@@ -64,7 +64,7 @@ def least_squares_check(fit: Estimation, loss: DoublyRobust) -> list[Check]:
     sizes = np.clip(unexplained * np.sign(gaps), 0, np.abs(gaps)) / (average.std_error + TINY)
     clear = np.abs(unexplained) > CLEAR_GAP * errors_of_sums(sample, terms)
 
-    worst = int((sizes * (1 + clear)).argmax())
+    worst = int(np.nanargmax(sizes * (1 + clear)))
     size = float(sizes[worst])
     found = (
         f"The average is {abs(gaps[worst]) / (average.std_error[worst] + TINY):.1f} standard errors from least squares."
