@@ -94,6 +94,11 @@ AbsorbOption: TypeAlias = Annotated[
     'Fixed effects, as `"firm + region^year + state[year]"`: by level, by combination, and with a slope.',
     Shell(),
 ]
+StrataOption: TypeAlias = Annotated[
+    Columns | None,
+    "One or more columns that mark the blocks or pairs within which treatment was randomized.",
+    Shell("A column that marks the blocks or pairs of a trial. It can be repeated.", list[str] | None),
+]
 
 
 class Option(NamedTuple):

@@ -58,6 +58,7 @@ class Roles:
     """The formula's parts, and the columns that keywords name.
 
     Attributes:
+        strata: The columns within whose combinations treatment was randomized.
         effects: The fixed effects.
         others: By keyword, the columns with a role that is one design's own. They can have no other.
         extras: Further numeric columns that a loss needs, such as costs and known propensities.
@@ -70,6 +71,7 @@ class Roles:
     controls: Part
     cluster: tuple[str, ...] = ()
     weights: tuple[str, ...] = ()
+    strata: tuple[str, ...] = ()
     effects: tuple[Effect, ...] = ()
     extras: tuple[str, ...] = ()
     others: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -88,6 +90,7 @@ class Roles:
         treatment: Literal["required", "optional", "absent"] = "required",
         cluster: Any = None,
         weights: Any = None,
+        strata: Any = None,
         absorb: Any = None,
         others: Mapping[str, Any] | None = None,
         extras: Sequence[str] = (),
@@ -106,6 +109,7 @@ class Roles:
         named = {
             "cluster": _names("cluster", cluster, frame),
             "weights": _names("weights", weights, frame),
+            "strata": _names("strata", strata, frame),
             "extras": _names("propensity", [entry for entry in known if isinstance(entry, str)], frame) + tuple(extras),
         }
         own = {keyword: _names(keyword, given, frame) for keyword, given in (others or {}).items()}
@@ -145,6 +149,7 @@ class Roles:
             exclusive[1:] = [("a treatment", self.treatment.keeping([term]).variables) for term in crossed]
         exclusive += [(f"the {keyword}", [name]) for keyword, names in self.others.items() for name in names]
         shareable = [("a covariate", self.covariates), ("absorbed", self.absorb), ("the cluster", self.cluster)]
+        shareable.append(("a stratum", self.strata))
         for i, (role, names) in enumerate(exclusive):
             for other_role, other_names in [*exclusive[i + 1 :], *shareable]:
                 require_separate(role, names, other_role, other_names)
@@ -164,12 +169,12 @@ class Roles:
 
     @property
     def adjusted_for(self) -> list[str]:
-        return [*self.covariates, *self.absorb]
+        return [*self.covariates, *self.absorb, *self.strata]
 
     @property
     def essential(self) -> list[str]:
         """The columns that no row can do without."""
-        named = chain(self.cluster, self.weights, *self.others.values(), self.absorb, self.extras)
+        named = chain(self.cluster, self.weights, self.strata, *self.others.values(), self.absorb, self.extras)
         return list(dict.fromkeys([*self.outcome.variables, *self.treatment_variables, *named]))
 
     @property

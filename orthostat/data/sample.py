@@ -11,6 +11,7 @@ from orthostat.core.features import Features, Problem
 from orthostat.core.risk import Risk
 from orthostat.core.rows import Array, Record, subsample
 from orthostat.data.absorb import Absorbed
+from orthostat.data.strata import SMALL, Strata
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +90,7 @@ class Sample(Record):
     clustering: Clustering | None = None
     levels: Levels | None = None
     absorbed: Absorbed | None = None
+    strata: Strata | None = None
     extras: dict[str, Array] = field(default_factory=dict)
     fold: Array | None = None
     quantities: dict[UUID, Array] = field(default_factory=dict)
@@ -102,6 +104,14 @@ class Sample(Record):
     def cluster(self) -> Array | None:
         """The way of clustering that folds keep whole."""
         return None if self.clustering is None else self.clustering.codes[:, 0]
+
+    @property
+    def tied(self) -> Array | None:
+        """A code for the rows that tuning must keep together: a small stratum's, or else a cluster's."""
+        strata = self.strata
+        if strata is None or not strata.independent or not (strata.size < SMALL).any():
+            return self.cluster
+        return strata.keeping_whole(strata.size < SMALL)
 
     @property
     def cluster_counts(self) -> tuple[int, ...]:
@@ -147,4 +157,4 @@ class Sample(Record):
 
     def problem(self, risk: Risk, x: Features | None = None, constants: int = 0) -> Problem:
         """Minimize the risk over functions of `x`, which by default is the modifiers."""
-        return Problem(self.modifiers if x is None else x, risk, self.cluster, constants)
+        return Problem(self.modifiers if x is None else x, risk, self.tied, constants)

@@ -11,6 +11,7 @@ from orthostat.core.rows import Array
 from orthostat.data.dataset import Dataset
 from orthostat.data.known import known_propensity
 from orthostat.data.sample import Sample
+from orthostat.data.strata import group_means
 from orthostat.data.treatment import Treatment
 from orthostat.errors import OrthostatError
 from orthostat.fitting.loss import Scores
@@ -52,7 +53,11 @@ class Assignment:
         """For the variable that was assigned, and that any known propensities are therefore about."""
         assert variable.arms is not None
         labels = [f"{variable.name} = {label}" for label in variable.arms]
-        assignment = cls.of(labels, shares, arm, known_propensity(dataset, variable, arm))
+        known = known_propensity(dataset, variable, arm)
+        if dataset.rows.held.strata is not None:
+            _require_even_within_strata(dataset.rows.held, known)
+            known = _stratum_shares
+        assignment = cls.of(labels, shares, arm, known)
         clip = dataset.roles.clip
         if clip is not None and not (isinstance(clip, Real) and 0 <= clip < 1 / len(shares)):
             raise OrthostatError(
@@ -92,7 +97,7 @@ class Assignment:
     def bound(self) -> Array:
         """For each arm, the least propensity that is used. Known ones are never clipped."""
         if self.known:
-            return np.zeros(len(self.shares))
+            return np.full(len(self.shares), SMALLEST)
         return self.floor if self.clip is None else np.full(len(self.shares), max(self.clip, SMALLEST))
 
     def regression(self, name: str, learner: str, response: Getter, shape: Shape) -> Nuisance:
@@ -123,12 +128,15 @@ class Assignment:
         residual = (y - means[np.arange(len(y)), arm])[:, None]
         effect = means[:, 1:] - means[:, :1]
         unclipped = self._unclipped(sample)
+        # A stratum that lacks either arm has no part in the contrast.
+        compared = (unclipped[:, 1:] > 0) & (unclipped[:, :1] > 0) if self.known else np.ones_like(treated, bool)
+        control = control * compared
         if population.tilted:
             return _tilted_scores(treated, control, unclipped, effect, residual)
 
         propensity = self.propensity(sample)
         if population.treated and population.untreated:
-            member = np.ones_like(treated)
+            member = compared * 1.0
             treated_weight = 1 / propensity[:, 1:]
             control_weight = 1 / propensity[:, :1]
         elif population.treated:
@@ -136,12 +144,23 @@ class Assignment:
             treated_weight = np.ones_like(treated)
             control_weight = unclipped[:, 1:] / propensity[:, :1]
         else:
-            member = control * np.ones_like(treated)
+            member = control
             treated_weight = unclipped[:, :1] / propensity[:, 1:]
             control_weight = np.ones_like(control)
         riesz = treated * treated_weight - control * control_weight
         riesz_moment = member * (treated_weight + control_weight)
         return Scores(member * effect + riesz * residual, member, riesz, riesz_moment, residual)
+
+
+def _stratum_shares(sample: Sample) -> Array:
+    assert sample.strata is not None
+    return sample.strata.shares
+
+
+def _require_even_within_strata(sample: Sample, known: Getter | None) -> None:
+    assert sample.strata is not None
+    if known and not np.allclose(known(sample), group_means(known(sample), sample.strata.code, sample.weight)):
+        raise OrthostatError("`propensity` varies within the strata. Add its column to `strata`, or leave one out.")
 
 
 def _unobserved(sample: Sample) -> Array:

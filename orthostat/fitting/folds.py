@@ -10,11 +10,14 @@ from orthostat.core.rows import Array, Rows
 from orthostat.data.columns import distinct, require_columns
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Sample
+from orthostat.data.strata import SMALL, Strata
 from orthostat.errors import OrthostatError, listing, require_count
 
 MOST_FOLDS = 1000
 # In the choice of how many folds to use, a cluster counts as this many rows at most.
 ROWS_PER_CLUSTER = 20
+# A stratum with up to this share of the units lies in one fold.
+WHOLE_STRATUM = 0.05
 
 
 def fold_of(sample: Sample, repeat: int = 0) -> Array:
@@ -29,10 +32,11 @@ def default_folds(rows: float) -> int:
     return 3 if rows <= 30_000 else 2
 
 
-def deal(sample: Sample, strata: Array, count: int, seed: int) -> Array:
-    """Deal whole clusters out to `count` folds in turn, stratum by stratum."""
-    units = np.arange(len(sample)) if sample.cluster is None else sample.cluster
-    if sample.cluster is not None:
+def deal(sample: Sample, strata: Array, count: int, seed: int, groups: Array | None = None) -> Array:
+    """Deal whole `groups`, by default the clusters, out to `count` folds in turn, stratum by stratum."""
+    groups = sample.cluster if groups is None else groups
+    units = np.arange(len(sample)) if groups is None else groups
+    if groups is not None:
         # A cluster belongs with its rarest stratum, so that every fold gets some of each.
         frequency = np.bincount(strata)[strata] * (strata.max() + 1) + strata
         strata = pd.Series(frequency).groupby(units).min().reindex(range(units.max() + 1)).to_numpy()
@@ -41,6 +45,14 @@ def deal(sample: Sample, strata: Array, count: int, seed: int) -> Array:
     labels = np.empty(len(order), np.int16)
     labels[order] = np.arange(len(order)) % count
     return labels[units]
+
+
+def _deal_trial(sample: Sample, design: Strata, count: int, seed: int) -> Array:
+    """A stratum's training rows give away its held-out rows' arms, the more so the smaller it is. So strata are kept
+    whole, but for those too large for that, whose every arm is spread over the folds."""
+    whole = (design.size < SMALL) | (design.size <= WHOLE_STRATUM * len(design.first_rows))
+    kinds = np.where(whole, design.arm, design.arms + design.cell)
+    return deal(sample, kinds, count, seed, design.keeping_whole(whole))
 
 
 def _hashed(sample: Sample, count: int, seed: int) -> Array:
@@ -117,6 +129,8 @@ def assign_folds(dataset: Dataset, folds: Any, repeats: int, parts: int, seed: i
     partitioned = dataset.rows.partitioned
 
     def label(sample: Sample) -> Sample:
+        if sample.strata is not None and sample.strata.independent:
+            return replace(sample, fold=np.column_stack([_deal_trial(sample, sample.strata, count, s) for s in seeds]))
         strata = sample.t if dataset.arms else sample.observed.astype(int)
         labels = [_hashed(sample, count, s) if partitioned else deal(sample, strata, count, s) for s in seeds]
         return replace(sample, fold=np.column_stack(labels))

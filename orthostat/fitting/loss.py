@@ -34,6 +34,7 @@ class Scores(Record):
         residual: The outcome's residual is this minus the effect times `lever`.
         regression: Where fixed effects tie the rows together, what gives the projection on a basis in place of
             these sums, contrast by contrast.
+        centred: The part of the numerator that rests on outcomes less their stratum's own mean.
     """
 
     numerator: Array
@@ -43,6 +44,7 @@ class Scores(Record):
     residual: Array | None = None
     lever: Array | float = 0.0
     regression: Callable[[Array], Coefficients] | None = None
+    centred: Array | None = None
 
     @classmethod
     def of_residuals(cls, outcome: Array, treatment: Array) -> Self:
@@ -101,7 +103,7 @@ class Loss(ABC):
     def problem(self, sample: Sample) -> Problem:
         hint = self.baseline(sample)
         nonnegative = hint is not None and bool((sample.y >= 0).all())
-        return Problem(sample.modifiers, self.risk(sample), sample.cluster, self.constants, hint, nonnegative)
+        return Problem(sample.modifiers, self.risk(sample), sample.tied, self.constants, hint, nonnegative)
 
     def baseline(self, sample: Sample) -> Array | None:
         """The outcome with the treatment's part taken out. Effects often grow with it, or share its predictors."""

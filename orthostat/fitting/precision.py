@@ -5,7 +5,7 @@ import numpy as np
 from orthostat.core.risk import GAMMA
 from orthostat.core.rows import Array, Rows
 from orthostat.data.sample import Quantity, Sample
-from orthostat.fitting.assignment import Assignment
+from orthostat.fitting.assignment import SMALLEST, Assignment
 from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.nuisance import MODIFIERS, Getter, Nuisance
 
@@ -22,8 +22,10 @@ def add_precision(
         return rows
 
     def own_inflation(sample: Sample) -> Array:
-        inverse = 1 / assignment.propensity(sample)
-        return inverse[:, 1:] + inverse[:, :1]
+        propensity = assignment.propensity(sample)
+        # An arm that a stratum lacks adds no noise there.
+        inverse = (propensity > SMALLEST) / propensity
+        return np.maximum(inverse[:, 1:] + inverse[:, :1], 1)
 
     helpers = []
     inflation: Getter = own_inflation

@@ -9,7 +9,7 @@ from scipy import special
 from orthostat.core.rows import TINY, Array
 from orthostat.data.sample import Sample
 from orthostat.fitting.pipeline import Estimation
-from orthostat.inference.overlap import leading_population
+from orthostat.inference.overlap import leading_population, unsupported_contrasts
 from orthostat.inference.ranking import on_ranks, ranked, require_modifiers
 from orthostat.inference.sandwich import Influence
 from orthostat.inference.tidy import simes
@@ -44,14 +44,19 @@ class ScoreTest:
         centred = directions.T - directions @ self.mass / self.mass.sum()
         terms = centred * self.residual[:, None]
         leverage = None if self.loading is None else (centred * self.loading[:, None]) ** 2
-        covariance, df = Influence.given(self.sample, terms, leverage).covariance()
+        influence = Influence.given(self.sample, terms, leverage)
+        covariance, df = influence.covariance()
+        # Within strata the terms are centred, and each cell or pair has then spent a degree of freedom.
+        units = df.min() + 1 if influence.stratified else self.units
         variances, axes = np.linalg.eigh(covariance)
         kept = variances > 1e-9 * variances.max()
         rank = int(kept.sum())
-        if not 0 < rank < self.units - 1:
+        if not 0 < rank < units - 1:
             return Test(df=rank)
         statistic = float(((terms.sum(0) @ axes[:, kept]) ** 2 / variances[kept]).sum())
-        if leverage is None:
+        if influence.stratified:
+            p_value = special.fdtrc(rank, units - rank, statistic / rank * (units - rank) / (units - 1))
+        elif leverage is None:
             p_value = special.betaincc(rank / 2, (self.units - rank) / 2, min(statistic / (self.units - 1), 1))
         else:
             # The controls' noise is then in the sum but not in their own terms, so the statistic is Wald's.
@@ -116,8 +121,9 @@ def _tests(fit: Estimation, contrast: int) -> pd.DataFrame:
 
 def heterogeneity(fit: Estimation) -> pd.DataFrame:
     require_modifiers(fit, "heterogeneity")
-    tables = {name: _tests(fit, j) for j, name in enumerate(fit.contrasts)}
-    if len(tables) == 1:
+    unsupported = unsupported_contrasts(fit, leading_population(fit))
+    tables = {name: _tests(fit, j) for j, name in enumerate(fit.contrasts) if not unsupported[j]}
+    if len(fit.contrasts) == 1:
         return next(iter(tables.values()))
     overall = Test(p_value=simes(table["p_value"].iloc[0] for table in tables.values()))
     named = [table.add_prefix(f"{name}: ", axis=0) for name, table in tables.items()]

@@ -23,11 +23,13 @@ class Moment(NamedTuple):
         basis: p by n.
         residual: n by k.
         loading: The weight of each row's noise in its residual, n by k.
+        further: Another basis and residual, whose product is added to the first two's.
     """
 
     basis: Array
     residual: Array
     loading: Array
+    further: tuple[Array, Array] | None = None
 
 
 def ones(sample: Sample) -> Array:
@@ -43,9 +45,12 @@ def solved(
     """
 
     def terms(sample: Sample) -> tuple[Array, Array]:
-        basis, residuals, loadings = moment(sample)
+        basis, residuals, loadings, further = moment(sample)
         pulls = [inverse @ basis * sample.weight for inverse in inverse_jacobians]
         influence = np.vstack([pull * residual for pull, residual in zip(pulls, residuals.T)])
+        if further:
+            parts = zip(inverse_jacobians, further[1].T)
+            influence += np.vstack([inverse @ further[0] * sample.weight * residual for inverse, residual in parts])
         leverage = np.vstack([(pull * loading) ** 2 for pull, loading in zip(pulls, loadings.T)])
         return influence.T, leverage.T
 
@@ -55,6 +60,12 @@ def solved(
 def from_regression(sample: Sample, coefficients: Coefficients, index: pd.Index) -> Estimates:
     values, pull, residual, parameters = coefficients
     return Estimates.of(index, values, Influence.given(sample, (pull * residual).T, pull.T**2, parameters))
+
+
+def _lost_in_centring(sample: Sample, scores: Scores, basis: Array) -> tuple[Array, Array] | None:
+    if sample.strata is None or scores.centred is None:
+        return None
+    return sample.strata.lost_in_centring(basis, sample.weight), scores.centred
 
 
 def project(rows: Rows[Sample], score: Callable[[Sample], Scores], basis: Basis, index: pd.Index) -> Estimates:
@@ -68,9 +79,12 @@ def project(rows: Rows[Sample], score: Callable[[Sample], Scores], basis: Basis,
         values = basis(sample)
         weighted = values * sample.weight
         jacobians = [weighted @ (values * denominator).T for denominator in scores.denominator.T]
-        return np.array(jacobians), (weighted @ scores.numerator).T
+        targets = weighted @ scores.numerator
+        if further := _lost_in_centring(sample, scores, values):
+            targets += further[0] * sample.weight @ further[1]
+        return np.array(jacobians), targets.T
 
-    jacobians, targets = rows.sum(sums)
+    jacobians, targets = rows.sum(sums, blocks=held.strata is None)
     inverses = np.linalg.pinv(jacobians, rtol=1e-13)
     coef = np.einsum("kab,kb->ka", inverses, targets)
 
@@ -78,7 +92,7 @@ def project(rows: Rows[Sample], score: Callable[[Sample], Scores], basis: Basis,
         scores = score(sample)
         values = basis(sample)
         explained = (coef @ values).T * scores.denominator
-        return Moment(values, scores.numerator - explained, scores.riesz)
+        return Moment(values, scores.numerator - explained, scores.riesz, _lost_in_centring(sample, scores, values))
 
     return solved(rows, moment, coef, inverses, index)
 

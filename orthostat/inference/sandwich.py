@@ -9,6 +9,7 @@ import pandas as pd
 
 from orthostat.core.rows import TINY, Array, Rows, group_sums
 from orthostat.data.sample import Sample
+from orthostat.inference.stratified import deviations
 
 # Sums over more units than this are pooled where they would not fit in memory, which keeps covariances unbiased.
 POOLS = 4096
@@ -51,13 +52,28 @@ class Influence:
 
         Those are the effective number of clusters less one, so an estimate that rests on few gets a wider interval.
         """
+        if self.stratified:
+            return self._within_strata()
         if self.rows.held.clustering is None:
             return self._robust()
         return self._clustered()
 
     @property
+    def stratified(self) -> bool:
+        """Whether the variance is the design's. Clusters that cut across its units get the usual sandwich."""
+        strata = self.rows.held.strata
+        return strata is not None and strata.independent
+
+    def _within_strata(self) -> tuple[Array, Array]:
+        held = self.rows.held
+        assert held.strata is not None
+        values, df = deviations(held.strata, held.weight, *self.terms(held))
+        totals = group_sums(values, held.strata.unit, held.strata.unit.max() + 1)
+        return totals.T @ totals * self._correction(len(held)), df
+
+    @property
     def _in_blocks(self) -> bool:
-        return not self.whole and not self.rows.held.absorbed
+        return not self.whole and not self.rows.held.absorbed and self.rows.held.strata is None
 
     def _correction(self, n: int) -> float:
         held = self.rows.held
@@ -99,9 +115,13 @@ class Influence:
         """For each way of clustering. With none, a row is labelled by its number in the caller's frame."""
         held = self.rows.held
         terms = self.terms
+        stratified = self.stratified
 
         def columns(sample: Sample) -> Array:
-            return np.hstack(np.broadcast_arrays(*terms(sample)))
+            values, leverage = terms(sample)
+            if stratified and sample.strata is not None:
+                values, _ = deviations(sample.strata, sample.weight, values, leverage)
+            return np.hstack(np.broadcast_arrays(values, leverage))
 
         def labelled(totals: Array, labels: pd.Index) -> Totals:
             return Totals(*(pd.DataFrame(half, labels) for half in np.hsplit(totals, 2)))

@@ -55,7 +55,11 @@ def error_type(fit: Estimation) -> str:
     clusters = [f"{name} ({len(levels):,})" for name, levels in fit.dataset.encoder.clusters.levels.items()]
     if not clusters and fit.dataset.unit:
         clusters = [f"{fit.dataset.unit} ({fit.dataset.nobs:,})"]
-    return f"clustered by {' and '.join(clusters)}" if clusters else "heteroskedasticity-robust"
+    kind = f"clustered by {' and '.join(clusters)}" if clusters else "heteroskedasticity-robust"
+    strata = fit.prepared.held.strata
+    if strata is None or not strata.independent:
+        return kind
+    return f"{kind}, within strata of {' and '.join(fit.dataset.roles.strata)}"
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from orthostat import OrthostatError
 CASES = [
     "unconfounded:TWO_ARMS",
     "unconfounded:THREE_ARMS",
+    "trial:CLUSTERS_IN_BLOCKS",
     "dose:PARTIALLY_LINEAR",
     "instrument:COMPLIERS",
     "instrument:PARTIALLY_LINEAR",

@@ -15,6 +15,8 @@ import orthostat
 from orthostat import OrthostatError
 from tests.pages import leaks, printed, tables
 
+# A trial's tables say so where the arms were not randomized.
+pytestmark = pytest.mark.filterwarnings("ignore:The covariates predict the arm:orthostat.OrthostatWarning")
 # A value for each parameter that has no default.
 ARGUMENTS = {"by": "x", "targets": ["constant", "linear"], "rmse": 0.01}
 # Each of these has tests of its own.
@@ -77,6 +79,10 @@ def test_every_member_works(case):
             values_of(value)
 
 
+def total_width(table):
+    return table.filter(like="conf_high").sum().sum() - table.filter(like="conf_low").sum().sum()
+
+
 def test_level_sets_the_width_of_every_interval(case):
     fit = case.default_fit
     for name, usual in shared_values(case).items():
@@ -84,7 +90,7 @@ def test_level_sets_the_width_of_every_interval(case):
         if not inspect.isroutine(method) or "level" not in inspect.signature(method).parameters:
             continue
         narrow = use(fit, name, level=0.5)
-        assert (narrow["conf_high"] - narrow["conf_low"]).sum() < (usual["conf_high"] - usual["conf_low"]).sum(), name
+        assert total_width(narrow) < total_width(usual), name
         with pytest.raises(OrthostatError, match="level=95"):
             use(fit, name, level=95)
 

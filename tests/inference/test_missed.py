@@ -60,7 +60,7 @@ def test_groups_share_the_bias_so_their_difference_has_none(intricate):
 def test_other_learners_and_known_propensities_get_the_plain_error(intricate, options):
     problem, _ = intricate
     fit = fitted(problem, **options)
-    assert fit.ate()["std_error"].iloc[0] == pytest.approx(sampling_error(fit, problem.train))
+    assert fit.blp()["std_error"].iloc[0] == pytest.approx(sampling_error(fit, problem.train))
 
 
 @pytest.mark.filterwarnings("ignore:The average over everyone")

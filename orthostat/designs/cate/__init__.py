@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, get_args
 
 from orthostat.designs.entry import entry_point
 from orthostat.errors import OrthostatError, require_choice
-from orthostat.options import AbsorbOption, Columns, Shell, TreatmentCall
+from orthostat.options import AbsorbOption, Columns, Shell, StrataOption, TreatmentCall
 
 if TYPE_CHECKING:
     from orthostat.results.effects import EffectResult
@@ -27,12 +27,16 @@ class CateCall(TreatmentCall):
         Shell("An instrument. It can be repeated.", list[str] | None, numeric=True),
     ] = None
     absorb: AbsorbOption = None
+    strata: StrataOption = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("loss", self.loss, get_args(LossName))
         if self.loss == "riesz" and self.propensity is not None:
             raise OrthostatError('loss="riesz" learns the weights that `propensity` would give. Leave out one of them.')
+        if self.strata and (self.absorb or self.loss == "riesz"):
+            other = "`absorb`" if self.absorb else 'loss="riesz"'
+            raise OrthostatError(f"`strata` gives the arms' weights, so it cannot be combined with {other}.")
 
 
 @entry_point(CateCall)

@@ -11,8 +11,10 @@ from orthostat.designs.fixed_effects import result as fixed_effects
 from orthostat.designs.fixed_effects.identifiers import refuse_identifiers
 from orthostat.designs.fixed_effects.reading import read_panel
 from orthostat.designs.instrument import result as instrument
+from orthostat.designs.instrument.reading import Instruments
 from orthostat.designs.steps import read_roles
-from orthostat.designs.unconfounded import result as unconfounded
+from orthostat.designs.trial import result as trial
+from orthostat.designs.trial.reading import stratified, without_strata_terms
 from orthostat.errors import OrthostatError
 from orthostat.results.effects import EffectResult
 from orthostat.targets.aggregates import resolve
@@ -25,6 +27,7 @@ def _partitioned(call: CateCall, roles: Roles) -> Dataset:
         "loss='riesz'": call.loss == "riesz",
         "`instrument`": roles.others["instrument"],
         "`absorb`": roles.absorb,
+        "`strata`": roles.strata,
         "two-way `cluster`": len(roles.cluster) > 1,
         "`folds` as a list of labels": np.ndim(call.folds),  # type: ignore[arg-type]
     }
@@ -37,8 +40,20 @@ def _partitioned(call: CateCall, roles: Roles) -> Dataset:
     return partitions.build(roles, call.data)
 
 
+def _stratified_by_instrument(dataset: Dataset, columns: tuple[str, ...]) -> Dataset:
+    """In a trial with non-compliance, it is the instrument that was assigned."""
+    frame = dataset.rows.held.frame
+    assigned = Instruments.learn(columns, frame, order_matters=False).arms
+    if assigned is None or assigned.arms is None or dataset.arms != 2:
+        raise OrthostatError(
+            "`strata` needs one binary instrument for a binary treatment. For others, absorb the strata instead."
+        )
+    return stratified(dataset, assigned.encode(frame), assigned.name, list(map(str, assigned.arms)))
+
+
 def estimate(call: CateCall) -> EffectResult:
-    roles, frame = read_roles(call, absorb=call.absorb, others={"instrument": call.instrument})
+    roles, frame = read_roles(call, absorb=call.absorb, strata=call.strata, others={"instrument": call.instrument})
+    roles = without_strata_terms(roles)
     instruments = roles.others["instrument"]
     if (instruments and call.loss != "auto") or (roles.absorb and call.loss not in ("auto", "r")):
         raise OrthostatError(f"`instrument` and `absorb` have losses of their own. Leave out loss={call.loss!r}.")
@@ -52,8 +67,10 @@ def estimate(call: CateCall) -> EffectResult:
         refuse_identifiers(roles, frame)
         dataset = build(roles, frame)
 
+    if instruments and roles.strata:
+        dataset = _stratified_by_instrument(dataset, instruments)
     if instruments:
         return instrument.estimate(call, dataset, instruments)
-    if dataset.arms:
-        return unconfounded.estimate(call, dataset, call.loss)
+    if dataset.arms or roles.strata:
+        return trial.estimate(call, dataset, call.loss)
     return dose.estimate(call, dataset, call.loss)

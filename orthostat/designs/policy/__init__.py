@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, get_args
 
 from orthostat.designs.entry import entry_point
 from orthostat.errors import OrthostatError, require_choice, require_count
-from orthostat.options import PerArm, Shell, TreatmentCall, parse_value
+from orthostat.options import PerArm, Shell, StrataOption, TreatmentCall, parse_value
 
 if TYPE_CHECKING:
     from orthostat.designs.policy.result import PolicyResult
@@ -87,6 +87,7 @@ class PolicyCall(Goal, TreatmentCall):
         "percentile to the 90th.",
         Shell("Repeat for each dose, baseline first.", list[float] | None, flag="--dose"),
     ] = None
+    strata: StrataOption = None
 
     def __post_init__(self) -> None:
         Goal.__post_init__(self)

@@ -14,7 +14,7 @@ from orthostat.data.roles import numbers
 from orthostat.data.sample import Sample
 from orthostat.designs.policy import Goal
 from orthostat.designs.policy.doses import DoseGrid, dose_grid
-from orthostat.designs.unconfounded.losses import DoublyRobust
+from orthostat.designs.trial.loss import doubly_robust
 from orthostat.errors import OrthostatError, warn
 from orthostat.fitting.loss import Loss
 from orthostat.fitting.population import TREATED
@@ -64,7 +64,7 @@ class Arms(Actions):
     def __init__(self, dataset: Dataset, goal: Goal) -> None:
         super().__init__(dataset, goal)
         self.labels = self.treatment.arms
-        robust = DoublyRobust(dataset)
+        robust = doubly_robust(dataset)
         self.loss = robust.weighted() if goal.loss == "auto" else robust
 
     def costs(self, frame: pd.DataFrame) -> Array:

@@ -16,13 +16,14 @@ from orthostat.designs.policy.lottery import Lottery, tickets
 from orthostat.designs.policy.rates import PolicyRates
 from orthostat.designs.policy.search import Node
 from orthostat.designs.policy.story import tell
-from orthostat.designs.steps import cross_fit, read_dataset
+from orthostat.designs.steps import cross_fit
+from orthostat.designs.trial.reading import read_complete_strata
 from orthostat.diagnostics.balance import balance_check
 from orthostat.diagnostics.checks import Check
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.fitting.population import EVERYONE
 from orthostat.inference.moments import weighted_means
-from orthostat.inference.overlap import lack_of_support
+from orthostat.inference.overlap import lack_of_support, unsupported_contrasts
 from orthostat.options import Frame
 from orthostat.results.base import Result, on_cores
 from orthostat.results.plots import Drawings, Plot, panel
@@ -211,10 +212,10 @@ class PolicyResult(Result):
 
 def estimate(call: PolicyCall) -> PolicyResult:
     goal = call.goal
-    dataset = read_dataset(call, extras=[cost for cost in goal.costs if isinstance(cost, str)])
+    dataset = read_complete_strata(call, strata=call.strata, extras=[c for c in goal.costs if isinstance(c, str)])
     actions = choose_actions(dataset, goal, call.doses)
     fit = cross_fit(call, dataset, actions.loss)
-    if lack_of_support(fit, EVERYONE):
+    if lack_of_support(fit, EVERYONE) or unsupported_contrasts(fit, EVERYONE).any():
         raise OrthostatError(
             "No rule can be valued: many rows have no counterpart in another arm. "
             "Keep only the rows where the arms overlap."

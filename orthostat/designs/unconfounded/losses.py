@@ -45,20 +45,27 @@ class DoublyRobust(Loss):
         residual = None if self.outcome.shape is LOGISTIC else self._residual
         return add_precision(rows, crossfit, self.precision_weights, self.assignment, residual)
 
+    def _means(self, sample: Sample) -> Array:
+        """f, n by arms."""
+        return self.outcome(sample)
+
     def _residual(self, sample: Sample) -> Array:
-        return self.outcome.residual(sample)[:, 0]
+        return sample.y - self.outcome.own(self._means(sample), sample)[:, 0]
 
     def scores(self, sample: Sample, population: Population) -> Scores:
-        return self.assignment.scores(sample, sample.y, self.outcome(sample), population)
+        return self.assignment.scores(sample, sample.y, self._means(sample), population)
 
     def risk(self, sample: Sample) -> Risk:
-        return Risk(self.scores(sample, EVERYONE).numerator, sample.weight[:, None] * self.precision(sample))
+        scores = self.scores(sample, EVERYONE)
+        weight = sample.weight[:, None] * self.precision(sample)
+        # A stratum that lacks an arm has no part in that contrast.
+        return Risk(scores.numerator, weight if scores.denominator.all() else weight * scores.denominator)
 
     def noise_weight(self, sample: Sample) -> Array:
         return self.scores(sample, EVERYONE).riesz * self.precision(sample)
 
     def baseline(self, sample: Sample) -> Array:
-        return self._residual(sample) + self.outcome(sample) @ self.assignment.shares
+        return self._residual(sample) + self._means(sample) @ self.assignment.shares
 
     @property
     def naive(self) -> Loss:
