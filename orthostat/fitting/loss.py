@@ -112,6 +112,10 @@ class Loss(ABC):
     def scores(self, sample: Sample, population: Population) -> Scores:
         raise OrthostatError(f"The {self.title} loss gives no average effects. Use `tidy()` or `predict()`.")
 
+    def projection(self, sample: Sample, basis: Callable[[Sample], Array], index: Any) -> Any:
+        """The loss's own `Estimates` of the effect's projection on a basis, if those from its scores would not do."""
+        return None
+
     def population(self, name: str | None) -> Population:
         """The population of that name, or else the default."""
         if name is None:

@@ -31,7 +31,8 @@ def projected(fit: Estimation, population: Population, basis: Basis, index: pd.I
     require_support(fit, population)
     score = partial(fit.loss.averages.scores, population=population)
     unsupported = np.repeat(unsupported_contrasts(fit, population), len(index) // len(fit.contrasts))
-    estimates = project(fit.scored, score, basis, index).blanked(unsupported)
+    estimates = fit.loss.averages.projection(fit.scored.held, basis, index) or project(fit.scored, score, basis, index)
+    estimates = estimates.blanked(unsupported)
     bias = allowance(fit, population)
     if not bias.any():
         return estimates

@@ -25,7 +25,7 @@ def _knots(values: Array, units: int) -> Array:
     return knots if len(knots) > 1 else np.array([np.nanmin(values), np.nanmax(values)])
 
 
-def _natural_spline(knots: Array, values: Array) -> Array:
+def natural_spline(knots: Array, values: Array) -> Array:
     """A row for each knot, straight beyond the outer ones, and a last row that marks missing values."""
     spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
     inside = np.clip(values, knots[0], knots[-1])
@@ -46,10 +46,10 @@ def curve(fit: Estimation, name: str, population: Population) -> Estimates:
     knots = _knots(values, min([len(values), *held.cluster_counts[:1]]))
 
     def basis(sample: Sample) -> Array:
-        return _natural_spline(knots, numbers(sample.frame, name, "column"))
+        return natural_spline(knots, numbers(sample.frame, name, "column"))
 
     contrasts = len(fit.contrasts)
     coefficients = projected(fit, population, basis, pd.RangeIndex((len(knots) + 1) * contrasts))
     grid = np.unique(np.nanquantile(values, GRID))
-    matrix = np.kron(np.eye(contrasts), _natural_spline(knots, grid).T)
+    matrix = np.kron(np.eye(contrasts), natural_spline(knots, grid).T)
     return coefficients.combine(matrix, labelled(fit.contrasts, pd.Index(grid, name=name)))

@@ -80,6 +80,11 @@ class Estimates:
     def std_error(self) -> Array:
         return np.sqrt(np.maximum(np.diag(self.covariance), 0))
 
+    @property
+    def statistic(self) -> Array:
+        """The signed t statistic for each being zero."""
+        return self.estimate / (self.std_error + TINY)
+
     def combine(self, matrix: Array, index: pd.Index) -> Self:
         """Linear combinations, one for each row of `matrix`. One that uses an unknown is unknown.
 

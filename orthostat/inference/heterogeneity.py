@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from orthostat.core.rows import TINY, Array
+from orthostat.core.rows import Array
 from orthostat.data.sample import Sample
 from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.overlap import leading_population, unsupported_contrasts
@@ -76,7 +76,7 @@ def _rising(fit: Estimation, contrast: int, direction: Array, unit: float) -> Te
     The test is one-sided, so that a ranking worse than random is never significant.
     """
     line = on_ranks(fit, contrast, np.vstack([np.ones(len(direction)), direction / direction.std()]), pd.RangeIndex(2))
-    p_value = special.stdtr(line.df[1], -line.estimate[1] / (line.std_error[1] + TINY))
+    p_value = special.stdtr(line.df[1], -line.statistic[1])
     return Test(line.estimate[1] * unit, line.std_error[1] * unit, p_value=float(p_value))
 
 

@@ -110,7 +110,8 @@ def on_ranks(fit: Estimation, contrast: int, values: Array, index: pd.Index) -> 
     basis = Quantity("functions of the rank")
     rows = Rows(ranked(fit).sample.carrying(basis, values.T))
     score = partial(fit.loss.averages.scores, population=population)
-    every = project(rows, score, lambda sample: basis(sample).T, labelled(fit.contrasts, index))
+    terms = (lambda sample: basis(sample).T, labelled(fit.contrasts, index))
+    every = fit.loss.averages.projection(rows.held, *terms) or project(rows, score, *terms)
     return every.take(contrast * len(index) + np.arange(len(index)), index)
 
 
