@@ -147,9 +147,11 @@ class Roles:
         if self.treatment and len(self.treatment.terms) > 1:
             crossed = [term for term in self.treatment.terms if len(term.factors) == 1]
             exclusive[1:] = [("a treatment", self.treatment.keeping([term]).variables) for term in crossed]
+        for role, names in exclusive:
+            require_separate(role, names, "the cluster", self.cluster)
+        # A design's own column may name the clusters too, as a judge does.
         exclusive += [(f"the {keyword}", [name]) for keyword, names in self.others.items() for name in names]
-        shareable = [("a covariate", self.covariates), ("absorbed", self.absorb), ("the cluster", self.cluster)]
-        shareable.append(("a stratum", self.strata))
+        shareable = [("a covariate", self.covariates), ("absorbed", self.absorb), ("a stratum", self.strata)]
         for i, (role, names) in enumerate(exclusive):
             for other_role, other_names in [*exclusive[i + 1 :], *shareable]:
                 require_separate(role, names, other_role, other_names)
