@@ -134,9 +134,22 @@ def _legend(axes: Axes, **options: Any) -> None:
         axes.legend(**options)
 
 
+def _in_view(axes: Axes, table: pd.DataFrame) -> pd.DataFrame:
+    """The table with each unbounded interval run to the edge of the axes. As it is, none would be drawn."""
+    ends = ["conf_low", "conf_high"]
+    if not np.isinf(table[ends].to_numpy()).any():
+        return table
+    values = np.append(table[["estimate", *ends]].to_numpy(), 0)
+    finite = values[np.isfinite(values)]
+    margin = 0.2 * (np.ptp(finite) or 1)
+    view = (finite.min() - margin, finite.max() + margin)
+    axes.set_ylim(view)
+    return table.assign(**{end: table[end].clip(*view) for end in ends})
+
+
 def dots(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
     """Estimates with their intervals, by category."""
-    parts = _by_contrast(table)
+    parts = _by_contrast(_in_view(axes, table))
     names = [_short(key, 18) for key in parts[0][1].index]
     for i, (name, part) in enumerate(parts):
         look = _look(i)
@@ -157,7 +170,7 @@ def dots(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
 
 def bands(axes: Axes, table: pd.DataFrame, x: str, y: str, shares: bool = False) -> None:
     """Curves with their bands."""
-    for i, (name, part) in enumerate(_by_contrast(table)):
+    for i, (name, part) in enumerate(_by_contrast(_in_view(axes, table))):
         look = _look(i)
         axes.fill_between(part.index, part["conf_low"], part["conf_high"], color=look.colour, alpha=0.16, linewidth=0)
         axes.plot(part.index, part["estimate"], look.line, color=look.colour, label=name)
