@@ -12,6 +12,7 @@ HEADINGS = {
     "rmse": "RMSE",
     "df": "df",
     "df_num": "Restrictions",
+    "first_stage_f": "First-stage F",
     "r_squared": "R²",
     "conf_low": "95% low",
     "conf_high": "95% high",

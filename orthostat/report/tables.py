@@ -81,6 +81,12 @@ def _columns(fits: list[Any]) -> tuple[list[Any], dict[str, list[str]]]:
     return [fit for fit, _ in columns], rows
 
 
+def _own_rows(fits: list[Any]) -> dict[str, list[str]]:
+    """The statistics that some fits' designs add to a table."""
+    statistics = [getattr(fit, "_table_statistics", {}) for fit in fits]
+    return {name: [own.get(name, "") for own in statistics] for fit in statistics for name in fit}
+
+
 class ComparisonTable:
     """What `table` returns. `frame` holds its cells."""
 
@@ -93,8 +99,9 @@ class ComparisonTable:
         if not fits:
             raise OrthostatError("`table` needs at least one fit.")
         fits, adjusted = _columns(fits)
+        if added := adjusted | _own_rows(fits):
+            options["custom_model_stats"] = added | (options.get("custom_model_stats") or {})
         if adjusted:
-            options["custom_model_stats"] = adjusted | (options.get("custom_model_stats") or {})
             options.setdefault("notes", f"{NOTE} {ADJUSTED_NOTE}")
         try:
             self._table: Any = maketables.ETable(fits, **DEFAULTS | options)
