@@ -13,6 +13,7 @@ CASES = [
     "dose:PARTIALLY_LINEAR",
     "instrument:COMPLIERS",
     "instrument:PARTIALLY_LINEAR",
+    "instrument:EXAMINERS",
     "fixed_effects:TWO_WAY",
     "fixed_effects:REGRESSION",
     "did:ONE_DATE",

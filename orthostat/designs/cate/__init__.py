@@ -23,7 +23,7 @@ class CateCall(TreatmentCall):
     loss: Annotated[LossName, '`"auto"`, `"r"`, `"dr"`, `"riesz"`, or `"plugin"`, which is not orthogonal.'] = "auto"
     instrument: Annotated[
         Columns | None,
-        "One or more columns.",
+        'One or more columns. Write `"C(judge)"` for numbers that are labels.',
         Shell("An instrument. It can be repeated.", list[str] | None, numeric=True),
     ] = None
     absorb: AbsorbOption = None

@@ -11,8 +11,8 @@ from orthostat.designs.fixed_effects import result as fixed_effects
 from orthostat.designs.fixed_effects.identifiers import refuse_identifiers
 from orthostat.designs.fixed_effects.reading import read_panel
 from orthostat.designs.instrument import result as instrument
-from orthostat.designs.instrument.reading import Instruments
-from orthostat.designs.steps import read_roles
+from orthostat.designs.instrument.reading import Instruments, columns_of
+from orthostat.designs.steps import outline, read_roles
 from orthostat.designs.trial import result as trial
 from orthostat.designs.trial.reading import stratified, without_strata_terms
 from orthostat.errors import OrthostatError
@@ -43,7 +43,7 @@ def _partitioned(call: CateCall, roles: Roles) -> Dataset:
 def _stratified_by_instrument(dataset: Dataset, columns: tuple[str, ...]) -> Dataset:
     """In a trial with non-compliance, it is the instrument that was assigned."""
     frame = dataset.rows.held.frame
-    assigned = Instruments.learn(columns, frame, order_matters=False).arms
+    assigned = Instruments.read(columns, set(), frame, order_matters=False).arms
     if assigned is None or assigned.arms is None or dataset.arms != 2:
         raise OrthostatError(
             "`strata` needs one binary instrument for a binary treatment. For others, absorb the strata instead."
@@ -52,7 +52,8 @@ def _stratified_by_instrument(dataset: Dataset, columns: tuple[str, ...]) -> Dat
 
 
 def estimate(call: CateCall) -> EffectResult:
-    roles, frame = read_roles(call, absorb=call.absorb, strata=call.strata, others={"instrument": call.instrument})
+    named, factors = columns_of(call.instrument, outline(call))
+    roles, frame = read_roles(call, absorb=call.absorb, strata=call.strata, others={"instrument": named})
     roles = without_strata_terms(roles)
     instruments = roles.others["instrument"]
     if (instruments and call.loss != "auto") or (roles.absorb and call.loss not in ("auto", "r")):
@@ -70,7 +71,7 @@ def estimate(call: CateCall) -> EffectResult:
     if instruments and roles.strata:
         dataset = _stratified_by_instrument(dataset, instruments)
     if instruments:
-        return instrument.estimate(call, dataset, instruments)
+        return instrument.estimate(call, dataset, instruments, factors)
     if dataset.arms or roles.strata:
         return trial.estimate(call, dataset, call.loss)
     return dose.estimate(call, dataset, call.loss)
