@@ -10,6 +10,8 @@ from tests.simulators import problems
 
 # Draws take these sizes in turn. The peers need about 12 seconds for each 1,000 rows.
 ROWS = (1000, 2500, 6000)
+# No setting was chosen with the seeds from here on in view.
+FIRST_SEED = 6
 
 
 def coverage(low, high, truth):
@@ -17,7 +19,7 @@ def coverage(low, high, truth):
 
 
 def measure(family, seed):
-    problem = problems.draw(family, seed, ROWS[seed % len(ROWS)])
+    problem = problems.draw(family, FIRST_SEED + seed, ROWS[seed % len(ROWS)])
     truth = problem.test.tau.to_numpy()
     ours = orthostat.cate(problem.formula, problem.train, n_jobs=1).predict_interval(problem.test)
     forest = peers.grf(problem)
