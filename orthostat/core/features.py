@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from orthostat.core.risk import Risk
-from orthostat.core.rows import Array, Record, Selection
+from orthostat.core.rows import TINY, Array, Record, Selection
 
 # Ranks are coded in this many steps, so that any function of one variable is a table of this length.
 BINS = 512
@@ -27,6 +27,10 @@ TAIL = 3
 SUMMARY_ROWS = 30_000
 # The most values whose rank codes are kept in advance.
 CODED_CELLS = 3_000_000
+
+
+def skewness(values: Array) -> float:
+    return np.mean((values - values.mean()) ** 3) / (values.std() ** 3 + TINY)
 
 
 class Column:

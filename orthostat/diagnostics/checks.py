@@ -74,7 +74,7 @@ def overlap_check(fit: Estimation) -> Check:
         return _propensities(fit, found)
     if fit.loss.mean_treatment:
         sample = fit.rows.held
-        return variation_check(fit.loss.mean_treatment.residual(sample)[:, 0].var() / sample.t.var())
+        return variation_check(fit.loss.mean_treatment.unexplained(sample))
     return Check("overlap", np.nan, "unknown", "This loss has no propensities, so overlap is not measured.")
 
 

@@ -36,14 +36,18 @@ Model = Callable[[Sample], Array]
 Pose = Callable[[Sample], Problem]
 
 
+def chosen_learner(choice: Any, role: str) -> Any:
+    """What `learner=` says for one role."""
+    return choice.get(role, "auto") if isinstance(choice, Mapping) else choice
+
+
 def choose_learners(choice: Any, weighted: bool, randomized: bool = False) -> dict[str, Target]:
     """The class for each role, from what `learner=` says. If `randomized`, no error in a nuisance can cause a bias."""
-    by_role = choice if isinstance(choice, Mapping) else dict.fromkeys(ROLES, choice)
-    for role in by_role:
+    for role in choice if isinstance(choice, Mapping) else ():
         require_choice("learner's key", role, ROLES)
     learners: dict[str, Target] = {}
     for role in ROLES:
-        chosen = by_role.get(role, "auto")
+        chosen = chosen_learner(choice, role)
         if chosen == "auto":
             learners[role] = DEFAULTS[role == "outcome" and not randomized]
         else:

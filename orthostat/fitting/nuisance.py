@@ -8,7 +8,7 @@ import numpy as np
 
 from orthostat.core.features import Features, Problem
 from orthostat.core.risk import LOGISTIC, SQUARE, Shape
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Quantity, Sample
 
@@ -66,6 +66,10 @@ class Nuisance(Quantity):
 
     def residual(self, sample: Sample) -> Array:
         return self.observed(sample) - self.own(self(sample), sample)
+
+    def unexplained(self, sample: Sample) -> float:
+        """The residual's variance, as a share of the response's."""
+        return float(self.residual(sample).var() / (self.observed(sample).var() + TINY))
 
 
 def outcome_shape(dataset: Dataset) -> Shape:

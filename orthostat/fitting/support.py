@@ -60,7 +60,7 @@ def _unseen(what: str, cure: str) -> OrthostatError:
 
 def require_variation(loss: Loss, sample: Sample) -> None:
     """Something must be left of the treatment once the covariates are known."""
-    if loss.mean_treatment and loss.mean_treatment.residual(sample).var() < 1e-5 * sample.t.var():
+    if loss.mean_treatment and loss.mean_treatment.unexplained(sample) < 1e-5:
         raise OrthostatError(
             "The covariates determine the treatment, so its effect cannot be told from theirs. Remove those that do."
         )

@@ -127,8 +127,11 @@ class Residual(Loss):
         self.treatment = treatment
         self.nuisances = [self.outcome, treatment]
 
+    def _outcome_residual(self, sample: Sample) -> Array:
+        return self.outcome.residual(sample)
+
     def risk(self, sample: Sample) -> Risk:
-        return Risk(self.outcome.residual(sample), sample.weight[:, None], loading=self.treatment.residual(sample))
+        return Risk(self._outcome_residual(sample), sample.weight[:, None], loading=self.treatment.residual(sample))
 
     def baseline(self, sample: Sample) -> Array:
         return sample.y

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtri
 
-from orthostat.core.features import BINS, Column, Features, Problem
+from orthostat.core.features import BINS, Column, Features, Problem, skewness
 from orthostat.core.risk import GAMMA, Risk
-from orthostat.core.rows import TINY, Array, Rows
+from orthostat.core.rows import Array, Rows
 from orthostat.numerics.basis import Curves, Link, Piece
 from orthostat.targets.auto.gates import tuning
 from orthostat.targets.auto.gates.terms import SINGLE
@@ -93,7 +93,7 @@ def _sine(phase: Array) -> Array:
 def _baseline(problem: Problem, seed: int) -> Link | None:
     """The hint's mean given the features, over its plain mean, if it is an amount whose noise grows with it."""
     hint = problem.hint
-    if hint is None or not problem.nonnegative or hint.mean() <= 0 or _skewness(hint) < tuning.AMOUNT_SKEWNESS:
+    if hint is None or not problem.nonnegative or hint.mean() <= 0 or skewness(hint) < tuning.AMOUNT_SKEWNESS:
         return None
     amount = hint / hint.mean()
     # Taking out the treatment's part pushes some zeros below zero.
@@ -111,10 +111,6 @@ def _baseline(problem: Problem, seed: int) -> Link | None:
 
 def _first(predictor: Predictor, x: Features) -> Array:
     return predictor.evaluate(x)[:, 0]
-
-
-def _skewness(values: Array) -> float:
-    return np.mean((values - values.mean()) ** 3) / (values.std() ** 3 + TINY)
 
 
 def _scale(column: Column) -> Array:
