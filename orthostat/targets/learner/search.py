@@ -184,9 +184,7 @@ class Search:
             is_new = all(piece.variables != product.variables for piece in search._pieces("product"))
             if is_new and product.strength > PRODUCT_STRENGTH and product.share > least_share:
                 added += propose_products(self.problem.x, search.residuals, self.output, product.variables)
-            fitted = search.fit.t[:, self.output]
-            sloped = search._pieces("slopes")
-            added += propose_slopes(self.problem.x, search.residuals, fitted, self.output, search.ranking, sloped)
+            added += propose_slopes(self.problem.x, search.residuals, search.fit, self.output, search.ranking)
             if not added:
                 break
             search = search._with(added)
