@@ -1,21 +1,20 @@
 """Averages of the effect. Overall, by group or along a curve, each is one projection of the scores."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from orthostat.core.rows import Rows
 from orthostat.data.sample import Sample
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.fitting.crossfit import one_repeat
-from orthostat.fitting.loss import Scores
 from orthostat.fitting.pipeline import Estimation
 from orthostat.fitting.population import Population
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.missed import allowance
-from orthostat.inference.moments import Basis, ones, project
+from orthostat.inference.moments import Basis, allowing, ones, project
 from orthostat.inference.overlap import require_support, unsupported_contrasts
 from orthostat.inference.sandwich import errors_of_sums
 
@@ -24,25 +23,19 @@ CLEAR_IMBALANCE = 4
 
 
 def projected(fit: Estimation, population: Population, basis: Basis, index: pd.Index) -> Estimates:
-    """The best approximation to the effect by the basis, over the population.
-
-    Its covariance allows for a bias from missed confounding, taken to be the same for every unit.
-    """
+    """The best approximation to the effect by the basis, over the population."""
     require_support(fit, population)
-    score = partial(fit.loss.averages.scores, population=population)
     unsupported = np.repeat(unsupported_contrasts(fit, population), len(index) // len(fit.contrasts))
-    estimates = fit.loss.averages.projection(fit.scored.held, basis, index) or project(fit.scored, score, basis, index)
-    estimates = estimates.blanked(unsupported)
-    bias = allowance(fit, population)
-    if not bias.any():
-        return estimates
+    return projected_over(fit.scored, fit, population, basis, index).blanked(unsupported)
 
-    def of_bias(sample: Sample) -> Scores:
-        scores = score(sample)
-        return Scores(scores.denominator * bias, scores.denominator, scores.riesz)
 
-    shift = project(fit.scored, of_bias, basis, index).estimate
-    return replace(estimates, covariance=estimates.covariance + np.outer(shift, shift))
+def projected_over(
+    rows: Rows[Sample], fit: Estimation, population: Population, basis: Basis, index: pd.Index
+) -> Estimates:
+    """The same over some of the fit's rows, with the allowance for missed confounding."""
+    score = partial(fit.loss.averages.scores, population=population)
+    estimates = fit.loss.averages.projection(rows.held, basis, index) or project(rows, score, basis, index)
+    return allowing(estimates, allowance(fit, population), rows, score, basis)
 
 
 def ate(fit: Estimation, population: Population) -> Estimates:

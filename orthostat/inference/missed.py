@@ -30,6 +30,8 @@ LEFT_UNBALANCED = 0.25
 # What a model missed, in variances between the folds' models, which share most of their rows and their blind spots.
 # This and the last were set for the coverage of random problems.
 MISSED_PER_DISAGREEMENT = 5
+# With more lines than this for each row, they must be shrunk, and count like anything else.
+UNSHRUNK_LINES = 0.25
 # The most rows on which an imbalance is measured, and on which the folds' models are compared.
 MEASURED_ROWS = 20_000
 COMPARED_ROWS = 2000
@@ -54,7 +56,7 @@ def missed_confounding(fit: Estimation, population: Population) -> Array:
 
 def _bias(fit: Estimation, population: Population, outcome: Nuisance) -> Array:
     sample = fit.scored.held.some(MEASURED_ROWS, fit.seed)
-    found = _beyond_lines(sample, _without_levels(fit, outcome, sample))
+    found = _beyond_lines(sample, _without_levels(fit, outcome, sample), fit.dataset.nobs)
     loss = fit.loss.averages
     unweighted = _flattened(sample, [other for other in loss.nuisances if other.learner == "treatment"])
     left = _imbalance(fit, population, sample, outcome, found)
@@ -80,9 +82,11 @@ def _without_levels(fit: Estimation, outcome: Nuisance, sample: Sample) -> Array
     return fit.crossfit.out_of_fold(outcome, _in_one_level(sample))
 
 
-def _beyond_lines(sample: Sample, values: Array) -> Array:
-    """The residuals of `values`, n by k, from a weighted regression on the features."""
+def _beyond_lines(sample: Sample, values: Array, rows: int) -> Array:
+    """The residuals of `values`, n by k, from a weighted regression on the lines that can be left unshrunk."""
     lines = series(sample.x, rich=False)
+    if len(lines) > UNSHRUNK_LINES * rows:
+        lines = lines[:1]
     weighted = lines * sample.weight
     return values - lines.T @ np.linalg.lstsq(weighted @ lines.T, weighted @ values)[0]
 
@@ -112,7 +116,9 @@ def _disagreement(fit: Estimation, outcome: Nuisance) -> float:
     """The variance between the folds' models."""
     sample = _in_one_level(fit.scored.held.some(COMPARED_ROWS, fit.seed))
     models = list(fit.crossfit.models[outcome.key].values())[:COMPARED_MODELS]
-    by_model = np.array([outcome.own(_beyond_lines(sample, model(sample)), sample) for model in models])
+    by_model = np.array(
+        [outcome.own(_beyond_lines(sample, model(sample), fit.dataset.nobs), sample) for model in models]
+    )
     return _mean_square(sample, by_model.std(0, ddof=1))
 
 

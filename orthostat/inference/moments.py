@@ -1,6 +1,7 @@
 """Estimates that solve a moment condition: sum w basis residual(coefficients) = 0."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -95,6 +96,21 @@ def project(rows: Rows[Sample], score: Callable[[Sample], Scores], basis: Basis,
         return Moment(values, scores.numerator - explained, scores.riesz, _lost_in_centring(sample, scores, values))
 
     return solved(rows, moment, coef, inverses, index)
+
+
+def allowing(
+    estimates: Estimates, bias: Array, rows: Rows[Sample], score: Callable[[Sample], Scores], basis: Basis
+) -> Estimates:
+    """A projection whose covariance allows for a `bias` in each contrast, taken to be the same for every unit."""
+    if not bias.any():
+        return estimates
+
+    def of_bias(sample: Sample) -> Scores:
+        scores = score(sample)
+        return Scores(scores.denominator * bias, scores.denominator, scores.riesz)
+
+    shift = project(rows, of_bias, basis, estimates.index).estimate
+    return replace(estimates, covariance=estimates.covariance + np.outer(shift, shift))
 
 
 def weighted_means(sample: Sample, values: Array, index: pd.Index) -> Estimates:

@@ -5,7 +5,6 @@ each pair of rows twice, and tests would reject too often.
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,8 +13,8 @@ from orthostat.core.rows import TINY, Array, Record, Rows
 from orthostat.data.sample import Quantity, Sample
 from orthostat.errors import OrthostatError, require_count
 from orthostat.fitting.pipeline import Estimation
+from orthostat.inference.averages import projected_over
 from orthostat.inference.estimates import Estimates
-from orthostat.inference.moments import project
 from orthostat.inference.overlap import leading_population
 from orthostat.inference.sandwich import Influence
 from orthostat.inference.tidy import labelled
@@ -109,9 +108,7 @@ def on_ranks(fit: Estimation, contrast: int, values: Array, index: pd.Index) -> 
     population = leading_population(fit)
     basis = Quantity("functions of the rank")
     rows = Rows(ranked(fit).sample.carrying(basis, values.T))
-    score = partial(fit.loss.averages.scores, population=population)
-    terms = (lambda sample: basis(sample).T, labelled(fit.contrasts, index))
-    every = fit.loss.averages.projection(rows.held, *terms) or project(rows, score, *terms)
+    every = projected_over(rows, fit, population, lambda sample: basis(sample).T, labelled(fit.contrasts, index))
     return every.take(contrast * len(index) + np.arange(len(index)), index)
 
 

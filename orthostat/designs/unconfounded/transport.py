@@ -17,7 +17,8 @@ from orthostat.fitting.loss import Scores
 from orthostat.fitting.pipeline import Estimation
 from orthostat.fitting.population import EVERYONE, TREATED
 from orthostat.inference.estimates import Estimates
-from orthostat.inference.moments import ones, project
+from orthostat.inference.missed import allowance
+from orthostat.inference.moments import allowing, ones, project
 from orthostat.inference.overlap import UNSUPPORTED, measure, require_shared_support
 
 
@@ -59,4 +60,5 @@ def transported(fit: Estimation, loss: DoublyRobust, data: Any) -> Estimates:
         weight = np.where(member, 1, membership.ratio(sample, TREATED)[:, :1])
         return Scores(weight * term(sample), member * np.ones_like(term(sample)), weight * riesz(sample))
 
-    return project(rows, score, ones, pd.Index(fit.contrasts, name="contrast"))
+    average = project(rows, score, ones, pd.Index(fit.contrasts, name="contrast"))
+    return allowing(average, allowance(fit, EVERYONE), rows, score, ones)
