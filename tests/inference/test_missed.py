@@ -70,3 +70,8 @@ def test_lines_and_levels_need_no_allowance(draw):
     fit = orthostat.cate(formula, data)
     assert fit.ate()["std_error"].iloc[0] == pytest.approx(sampling_error(fit, data), rel=0.02)
     assert "sampling noise alone" not in " ".join(fit.summary().answer)
+
+
+def test_the_same_rows_as_another_population_keep_the_allowance(intricate):
+    problem, fit = intricate
+    assert fit.ate(problem.train)["std_error"].iloc[0] == pytest.approx(fit.ate()["std_error"].iloc[0], rel=0.1)

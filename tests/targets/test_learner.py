@@ -151,3 +151,14 @@ def test_stepwise_finds_the_least_squares_fit_of_the_true_columns():
     stepwise.search(start=1, most=5)
     assert list(np.flatnonzero(stepwise.chosen)) == [2, 5]
     assert_allclose(stepwise.coef, np.linalg.lstsq(x[[2, 5]].T, y)[0])
+
+
+def test_each_level_feels_a_common_cycle_to_its_own_degree():
+    rng = np.random.default_rng(0)
+    level = rng.integers(40, size=5000)
+    x = np.vstack([rng.uniform(-2, 2, size=(2, 5000)), np.eye(40)[1:, level]])
+    truth = 2 * rng.gamma(2, 0.5, 40)[level] * np.exp(-2 * x[0] ** 2)
+    problem = problem_of(x, truth + rng.normal(size=5000))
+    fitted = Learner().fit(Rows(problem[:3000]))(problem.x[3000:])[:, 0]
+    # One curve for all levels, beside their own intercepts, would leave about 0.24.
+    assert np.mean((fitted - truth[3000:]) ** 2) < 0.08

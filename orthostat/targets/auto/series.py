@@ -35,7 +35,10 @@ def additive_fit(problem: Problem) -> ShrunkenFit:
 
 def _lines(x: Features, output: int) -> list[Piece]:
     """A line in each variable, and another in the rank of each skewed one."""
-    in_values = [BoundedLine("line", output, (j,)) for j in range(x.width)]
+    is_indicator = np.array([len(column.bins) == 2 for column in x.columns], bool)
+    is_level = is_indicator & (is_indicator.sum() >= tuning.MANY_INDICATORS)
+    variances = np.where(is_level, tuning.LEVEL_VARIANCE, 1.0)
+    in_values = [BoundedLine("line", output, (j,), spectrum=variances[j : j + 1]) for j in range(x.width)]
     in_ranks = [Curves("line", output, (j,), column.rank[None]) for j, column in enumerate(x.columns) if column.skewed]
     return [*in_values, *in_ranks]
 

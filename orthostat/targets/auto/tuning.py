@@ -28,6 +28,10 @@ SURE_PROMISE = 1.0
 MOST_LINES = 400
 # The contrasts together get this many times fewer lines.
 CONTRAST_LINE_DIVISOR = 4
+# So many indicators or more are taken for a factor's levels, whose effects may all be too faint to see one by one.
+# Their prior variance is this share of another line's.
+MANY_INDICATORS = 12
+LEVEL_VARIANCE = 0.2
 # Variables that get broad curves in the first fit, for the same reason.
 MOST_CURVED = 40
 # Functions in a broad curve: enough for a bend, an S and a W.
