@@ -46,13 +46,6 @@ def _treatment_fact(writer: Writer) -> str:
     return f"{writer.treatment}, as a dose"
 
 
-def _trends_fact(writer: Writer) -> str:
-    absorbed = writer.fit.prepared.held.absorbed
-    if absorbed is None or absorbed.trends is None:
-        return ""
-    return writer.listed([*absorbed.trends.names, *["learned functions of the covariates"] * absorbed.trends.learned])
-
-
 def facts(writer: Writer) -> dict[str, Any]:
     fit = writer.fit
     encoder = fit.dataset.encoder
@@ -68,7 +61,6 @@ def facts(writer: Writer) -> dict[str, Any]:
         "Controls": writer.listed(map(roles.controls.spelled, roles.controls.terms)),
         "Redundant terms": writer.listed(encoder.redundant),
         "Fixed effects": writer.listed(map(str, roles.effects)),
-        "Slopes by period": _trends_fact(writer),
         "Weights": writer.listed(roles.weights),
         "Loss": fit.loss.title,
         "Target": fit.target.name,

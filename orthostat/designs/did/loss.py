@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from orthostat.core.risk import LOGISTIC, Risk
-from orthostat.core.rows import Array, Rows, subsample
+from orthostat.core.rows import TINY, Array, Rows, subsample
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Quantity, Sample
 from orthostat.designs.did.adjustment import Adjustment
@@ -18,7 +18,6 @@ from orthostat.fitting.folds import fold_of
 from orthostat.fitting.loss import Loss, Scores
 from orthostat.fitting.nuisance import Nuisance
 from orthostat.fitting.population import TREATED, Population
-from orthostat.inference.sandwich import TINY
 from orthostat.numerics.levels import series
 
 # A learner is asked only where it has this many rows, in this many clusters.

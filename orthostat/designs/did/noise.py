@@ -6,11 +6,10 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.data.sample import Sample
 from orthostat.designs.did.cells import Cells
 from orthostat.designs.did.layout import Layout
-from orthostat.inference.sandwich import TINY
 
 # A cell whose treated clusters are worth more than this many with normal noise would borrow next to nothing.
 MANY_CLUSTERS = 40

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from orthostat.core.features import Features
-from orthostat.core.rows import Array, subsample
+from orthostat.core.rows import TINY, Array, subsample
 from orthostat.data.columns import is_missing
 from orthostat.data.dataset import Dataset
 from orthostat.data.encoder import Encoder
@@ -15,7 +15,6 @@ from orthostat.data.sample import Sample, Source
 from orthostat.designs.did.layout import Comparison, Layout, Side, lines_of
 from orthostat.designs.did.reading import LongData, dataset_of
 from orthostat.errors import OrthostatError, quietly
-from orthostat.inference.sandwich import TINY
 from orthostat.numerics.levels import series
 
 # The learner is asked about this many patterns over time, which are found on at most this many units.

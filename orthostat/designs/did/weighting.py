@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from orthostat.core.rows import Array, group_sums
+from orthostat.core.rows import TINY, Array, group_sums
 from orthostat.designs.did.adjustment import REACH, Adjustment
 from orthostat.designs.did.layout import Side
-from orthostat.inference.sandwich import TINY
 from orthostat.numerics.newton import solve
 
 # The tilt is found on at most about this many rows. The regression, on all of them, makes up the difference.

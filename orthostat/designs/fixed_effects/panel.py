@@ -9,11 +9,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.data.absorb import Effect, is_nested
 from orthostat.data.clusters import FEWEST_CLUSTERS, between_share
 from orthostat.data.sample import Sample
-from orthostat.inference.sandwich import TINY
 
 # From the one that orders periods first.
 TIME_WORDS = ("date", "time", "period", "t", "wave", "year", "yr", "quarter", "qtr", "month", "week", "day")

@@ -74,6 +74,15 @@ def _run(dataset: Dataset, target: Target, settings: Settings, flexible: bool) -
     return fit
 
 
+def trend_facts(writer: Writer) -> dict[str, str]:
+    """What got a slope in each period, if anything did."""
+    absorbed = writer.fit.prepared.held.absorbed
+    if absorbed is None or absorbed.trends is None:
+        return {}
+    learned = ["learned functions of the covariates"] if absorbed.trends.learned else []
+    return {"Slopes by period": writer.listed([*absorbed.trends.names, *learned])}
+
+
 def _moved(first: Estimates, second: Estimates) -> float:
     """The largest gap between estimates that both fits can make, in standard errors."""
     gaps = np.abs(first.estimate - second.estimate) / np.maximum(first.std_error, second.std_error)
@@ -208,7 +217,8 @@ class FixedEffectsResult(SensitiveResult):
             story.method += " The models were fitted to variation within the fixed effects, and enter that regression."
         elif self._fit.rows.held.x.width:
             story.method += " The covariates enter it linearly."
-        if self._fit.rows.held.absorbed and self._fit.rows.held.absorbed.trends:
+        if trends := trend_facts(writer):
+            story.facts |= trends
             story.method += " Covariates with which the outcome was seen to trend got a slope in each period."
         if has_untreated(self._fit.dataset):
             story.method += f" Its weights on treated rows were checked for sign ({CHAISEMARTIN.citation})."

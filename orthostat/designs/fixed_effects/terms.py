@@ -8,9 +8,8 @@ import numpy as np
 from scipy import special
 
 from orthostat.core.features import Features
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.data.sample import Sample
-from orthostat.inference.sandwich import TINY
 from orthostat.numerics.least_squares import NEGLIGIBLE, LeastSquares, forward_selection
 
 Term = Callable[[Sample], Array]

@@ -16,7 +16,7 @@ from functools import cached_property
 
 import numpy as np
 
-from orthostat.core.rows import Array, Rows
+from orthostat.core.rows import TINY, Array, Rows
 from orthostat.data.absorb import Absorbed, Trends
 from orthostat.data.clusters import between_share
 from orthostat.data.sample import Quantity, Sample
@@ -25,7 +25,6 @@ from orthostat.designs.fixed_effects.terms import Term
 from orthostat.errors import OrthostatError, listing
 from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.nuisance import OUTCOME, Nuisance
-from orthostat.inference.sandwich import TINY
 from orthostat.numerics.least_squares import NEGLIGIBLE, LeastSquares
 
 # In standard errors, the evidence for a trend. It is low, since a needless slope costs only precision.

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from formulaic.parser.types import Term
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.data.dataset import Dataset
 from orthostat.data.encoder import Encoder
 from orthostat.data.formula import Part
@@ -22,7 +22,6 @@ from orthostat.designs.fixed_effects.panel import Factor, Panel, adoption_dates
 from orthostat.designs.fixed_effects.regression import Model
 from orthostat.diagnostics.checks import Check
 from orthostat.errors import OrthostatError
-from orthostat.inference.sandwich import TINY
 from orthostat.numerics.absorption import Absorber
 
 # Beyond this total, negative weights are taken to matter.

@@ -13,7 +13,7 @@ from orthostat.core.rows import Array
 from orthostat.data.dataset import Dataset
 from orthostat.designs.fixed_effects.checks import WithinRates, clustering_checks, overlap_within
 from orthostat.designs.fixed_effects.loss import require_variation_within
-from orthostat.designs.fixed_effects.result import needs_learners
+from orthostat.designs.fixed_effects.result import needs_learners, trend_facts
 from orthostat.designs.instrument import compliers, many, sections
 from orthostat.designs.instrument.linear import MANY, PartiallyLinear
 from orthostat.designs.instrument.losses import Compliers, Instrumented
@@ -277,6 +277,7 @@ class InstrumentResult(EffectResult):
 
     def _story(self, writer: Writer) -> Story:
         story = super()._story(writer)
+        story.facts |= trend_facts(writer)
         estimates, *others = story.sections.items()
         own = ("instruments", Section("The instruments", self._instrument_blocks(writer)))
         story.sections = dict([estimates, own, *others])
