@@ -461,3 +461,33 @@ def test_few_controls_do_not_pass_for_heterogeneity():
         fit = did("y ~ t | a + b + c | d + e + f", data, learner="linear", target="linear")
         rejected += fit.heterogeneity().loc["overall", "p_value"] < 0.05
     assert rejected <= 6
+
+
+def state_law(states, counties=5):
+    """Two periods and no effect. Every other state adopts, and each has a shock of its own."""
+    rng = np.random.default_rng(0)
+    county, year = np.divmod(np.arange(states * counties * 2), 2)
+    state = county // counties
+    y = rng.normal(size=(states, 2))[state, year] + 0.3 * rng.normal(size=len(state))
+    return pd.DataFrame({"id": county, "year": year, "state": state, "D": state % 2 * year, "y": y})
+
+
+@pytest.mark.parametrize("layout", [{"unit": "id"}, {"group": "id"}])
+def test_a_states_law_is_clustered_by_state(layout):
+    data = state_law(60)
+    with pytest.warns(OrthostatWarning, match="clustered by 'state'"):
+        found = orthostat.did("y ~ D", data, time="year", **layout).ate()
+    change = data.groupby(["state", "year"]).y.mean().unstack().diff(axis=1)[1]
+    between_states = np.sqrt(change[::2].var() / 30 + change[1::2].var() / 30)
+    assert found["std_error"].iloc[0] == pytest.approx(between_states, rel=0.05)
+    by_county = orthostat.did("y ~ D", data, time="year", cluster="id", **layout).ate()
+    assert by_county["std_error"].iloc[0] < 0.6 * between_states
+
+
+def test_a_law_in_a_few_states_is_flagged():
+    assert 'cluster="state"' in did("y ~ D", state_law(8)).diagnostics(refit=False).loc["assignment", "message"]
+
+
+def test_a_trait_that_sets_one_treated_unit_apart_is_no_cluster():
+    data = state_law(40, counties=1).assign(D=lambda d: d.year * (d.id == 0), seats=lambda d: -(-d.id // 3))
+    assert did("y ~ D", data).summary().facts["Standard errors"] == "clustered by id (40)"

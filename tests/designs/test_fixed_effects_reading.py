@@ -177,3 +177,34 @@ def test_a_quantity_that_tells_units_apart_is_still_a_modifier():
     cells = data[data.worker < 60].assign(age=lambda d: 20 + d.worker)
     assert quick("y ~ t | size + year", data).nobs == len(data)
     assert quick("y ~ t | age + year", cells).nobs == len(cells)
+
+
+def test_a_state_that_is_also_a_control_is_still_the_cluster():
+    with quietly():
+        assert "by state" in errors(counties(20), "county + month", "y ~ t | 1 | C(state)", learner="linear")
+
+
+def test_a_few_groups_that_settle_the_treatment_do_not_hide_the_states():
+    data = counties(20)
+    data["bloc"] = 2 * data.groupby("state").t.transform("max") + (data.state % 4 < 2)
+    with quietly():
+        assert "by state" in errors(data, "county + month")
+
+
+def test_adoption_dates_are_no_clusters_though_some_lie_beyond_the_data():
+    state, year = np.divmod(np.arange(48 * 10), 10)
+    law = 1 + state % 12
+    y = np.random.default_rng(0).normal(size=len(state))
+    data = pd.DataFrame({"state": state, "year": year, "law": law, "t": 1 * (year >= law), "y": y})
+    for fit in (
+        orthostat.regress("y ~ t", data, absorb="state + year"),
+        orthostat.did("y ~ t", data, unit="state", time="year"),
+    ):
+        assert fit.summary().facts["Standard errors"] == "clustered by state (48)"
+
+
+@pytest.mark.parametrize("exposure", [lambda d: 1 + d.county % 3 / 2, lambda d: d.county % 39 > 0])
+def test_a_states_law_is_flagged_where_counties_differ_in_their_exposure(exposure):
+    data = counties(20).assign(t=lambda d: d.t * exposure(d))
+    checks = orthostat.cate("y ~ t", data, absorb="county + month").diagnostics(refit=False)
+    assert 'cluster="state"' in checks.loc["assignment", "message"]

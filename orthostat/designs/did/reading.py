@@ -15,6 +15,8 @@ from orthostat.data.sample import Source
 from orthostat.data.treatment import Treatment, single_column
 from orthostat.designs.did import DidCall
 from orthostat.designs.did.adoption import Adoption
+from orthostat.designs.fixed_effects.assignment import assigner
+from orthostat.designs.fixed_effects.panel import Factor
 from orthostat.errors import OrthostatError, warn
 
 
@@ -38,7 +40,12 @@ class Observations(Record):
 
 @dataclass(frozen=True, eq=False)
 class LongData:
-    """`dropped` describes what was left out so far."""
+    """The data as they were given, and what has been read of them.
+
+    Attributes:
+        dropped: Describes what was left out so far.
+        coarser: Where the clusters were not the user's choice, any column by which adoption seems to be assigned.
+    """
 
     roles: Roles
     frame: pd.DataFrame
@@ -46,6 +53,7 @@ class LongData:
     adoption: Adoption
     rows: Observations
     dropped: list[str]
+    coarser: str | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -91,6 +99,19 @@ def _treatment_table(rows: tuple[Array, Array], treated: Array, shape: tuple[int
     return shares.reshape(shape)
 
 
+def _clustered_by_default(long: LongData, call: DidCall) -> LongData:
+    """By whatever adopts, unless another column plainly is where adoption was decided."""
+    frame = long.frame.iloc[long.rows.position]
+    adopter = Factor.of(call.adopter, frame[call.adopter])
+    time = Factor((call.time,), long.rows.period, long.adoption.periods)
+    found = assigner(frame.drop(columns=long.roles.essential), adopter, time, [long.rows.treated])
+    if found is None:
+        return long
+    if found.plain:
+        return replace(long, roles=replace(long.roles, cluster=(found.group.name,)))
+    return replace(long, coarser=found.group.name)
+
+
 def read(call: DidCall, roles: Roles, frame: pd.DataFrame) -> LongData:
     """A panel needs covariates only before adoption, so only cross-sections lose rows to them here."""
     require_columns(frame, [call.adopter, call.time], "`did`")
@@ -129,7 +150,8 @@ def read(call: DidCall, roles: Roles, frame: pd.DataFrame) -> LongData:
 
     seen_untouched = np.zeros(len(adopters), bool)
     seen_untouched[rows.adopter[adoption.untouched[rows.adopter, rows.period]]] = True
-    return long.keeping(seen_untouched, f"of {call.adopter!r} with no outcome known to be from before the treatment")
+    long = long.keeping(seen_untouched, f"of {call.adopter!r} with no outcome known to be from before the treatment")
+    return _clustered_by_default(long, call) if call.cluster is None else long
 
 
 def dataset_of(long: LongData, source: Source, usable: Array, arm: Array, weight: Array, unit: str = "") -> Dataset:
@@ -140,6 +162,7 @@ def dataset_of(long: LongData, source: Source, usable: Array, arm: Array, weight
     # These rows need not show the treatment or the outcome's whole range. The long data do.
     encoder.roles = long.roles
     encoder.treatment = long.treatment
+    encoder.clusters.coarser = long.coarser
     encoder.binary_outcome = bool(np.isin(long.rows.y, (0, 1)).all())
     counts = np.bincount(sample.t, minlength=2)
     units = np.array([len(pd.unique(sample.unit[sample.t == code])) for code in (0, 1)])

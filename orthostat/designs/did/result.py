@@ -15,6 +15,7 @@ from orthostat.designs.did.aggregates import Aggregator
 from orthostat.designs.did.cells import Cells
 from orthostat.designs.did.groups import compared_apart
 from orthostat.designs.did.twoway import two_way_regression
+from orthostat.designs.fixed_effects.checks import assignment_checks
 from orthostat.diagnostics.balance import balance_check
 from orthostat.diagnostics.checks import Check
 from orthostat.errors import OrthostatError, listing
@@ -202,6 +203,7 @@ class DidResult(SensitiveResult):
     def _design_checks(self) -> list[Check]:
         p_value = self.pretrends()["p_value"].iloc[0] if self._testable else np.nan
         own = [checks.parallel_trends(p_value), checks.adopters(self._fit.dataset, self._adoption)]
+        own += assignment_checks(self._fit)
         if self._fit.loss.assignment:
             return [*super()._design_checks(), *own]
         return [checks.UNMEASURED_OVERLAP, balance_check(self._fit), *own] if self._aggregator.sample.x.width else own

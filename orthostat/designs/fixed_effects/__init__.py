@@ -2,6 +2,7 @@
 
 - `reading`: the rows, less singletons, with their fixed effects and their default clusters.
 - `panel`: which absorbed factor is the unit, and which is time.
+- `assignment`: the column that groups the units where their treatment was assigned.
 - `identifiers`: the refusal of a panel's identifier as a modifier.
 - `terms`: curves and products of the covariates, and the choice among them.
 - `trends`: slopes by period, for covariates whose bearing on the outcome changes over time.

@@ -45,15 +45,20 @@ def overlap_within(fit: Estimation) -> Check:
     return variation_check(cast(WithinLoss, fit.loss).variation_left(fit.rows.held), "variance within levels")
 
 
-def clustering_checks(fit: Estimation) -> list[Check]:
-    if coarser := fit.dataset.encoder.clusters.coarser:
-        message = (
-            f"In each period, all the units of one {coarser!r} have the same treatment. If it was assigned at that "
-            f'level, these errors are too small: use cluster="{coarser}".'
-        )
-        return [Check("assignment", np.nan, "warn", message)]
-    if fit.rows.held.clustering is not None:
+def assignment_checks(fit: Estimation) -> list[Check]:
+    coarser = fit.dataset.encoder.clusters.coarser
+    if not coarser:
         return []
+    message = (
+        f"In each period, the units of one {coarser!r} have much the same treatment. If it was assigned at that "
+        f'level, these errors are too small: use cluster="{coarser}".'
+    )
+    return [Check("assignment", np.nan, "warn", message)]
+
+
+def clustering_checks(fit: Estimation) -> list[Check]:
+    if fit.rows.held.clustering is not None:
+        return assignment_checks(fit)
     message = (
         "The errors are not clustered, so they take all rows to be independent. If a treatment persists within a "
         "unit or is shared by a group, they are too small: give that column as `cluster`."

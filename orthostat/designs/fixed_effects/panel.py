@@ -1,7 +1,7 @@
 """Which of the absorbed factors is the unit, and which is time."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import NamedTuple, Self
@@ -18,10 +18,6 @@ from orthostat.data.sample import Sample
 TIME_WORDS = ("date", "time", "period", "t", "wave", "year", "yr", "quarter", "qtr", "month", "week", "day")
 # A factor's rows share a treatment if its cells explain this much of it, beyond the fixed effects and chance.
 SHARED = 0.1
-# The rows on which a column is first tried as a group of units.
-FIRST_ROWS = 5000
-# A column with fewer levels than this may only name a trial's arms.
-MANY_GROUPS = 10
 # Persistence is measured on at most this many levels of each factor.
 GRID = 500
 # In standard errors, the persistence that counts as real.
@@ -118,19 +114,6 @@ def _seniority(time: Factor) -> int:
     return next((TIME_WORDS.index(word) for word in words(time.name)[-1:] if word in TIME_WORDS), 0)
 
 
-def _assigns(group: Factor, time: Factor, assigned: Array) -> bool:
-    """Whether the group settles what is assigned in each period, and is more than a name for it.
-
-    A column of arms or adoption dates settles the treatment too, but no two of its levels are treated alike. Nor need
-    two states be, where each sets its own dose; but then there are many.
-    """
-    if not is_nested(group.crossed(time).codes, assigned):
-        return False
-    means = np.bincount(group.codes, assigned) / np.bincount(group.codes)
-    some_alike = len(np.unique(means)) < len(means)
-    return some_alike or (len(means) >= MANY_GROUPS and len(np.unique(assigned)) > 2)
-
-
 @dataclass(frozen=True, eq=False)
 class Panel:
     """The parts that the absorbed columns play.
@@ -212,30 +195,3 @@ class Panel:
             if any(between_share(values, cells) > SHARED for values in variation):
                 return factor
         return finest
-
-    def _groups(self, frame: pd.DataFrame) -> Iterator[Factor]:
-        """The columns, for the sample's rows, that sort whole units into groups."""
-        assert self.unit is not None
-        for name, column in frame.items():
-            try:
-                if not is_nested(self.unit.codes[:FIRST_ROWS], pd.factorize(column.iloc[:FIRST_ROWS])[0]):
-                    continue
-                group = Factor.of(str(name), column)
-            except TypeError:
-                # Such values as lists label nothing.
-                continue
-            is_complete = group.codes.min() >= 0
-            is_coarser = FEWEST_CLUSTERS <= len(group.levels) <= len(self.unit.levels) / 2
-            if is_complete and is_coarser and is_nested(self.unit.codes, group.codes):
-                yield group
-
-    def coarser(self, frame: pd.DataFrame) -> Factor | None:
-        """The coarsest of these columns that groups the units and settles what was assigned to them."""
-        unit = self.unit
-        time = self.time
-        if unit is None or time is None:
-            return None
-        varying = [own for own in self.assigned if not is_nested(unit.codes, own) and not is_nested(time.codes, own)]
-        groups = [group for group in self._groups(frame) if any(_assigns(group, time, own) for own in varying)]
-        # A state's area tells states apart as well as its name does, but is a poorer label.
-        return min(groups, key=lambda own: (len(own.levels), own.levels.dtype.kind == "f", own.name), default=None)

@@ -18,7 +18,8 @@ from orthostat.data.encoder import MANY_LEVELS, Encoder
 from orthostat.data.matrix import COLUMN_OR_FACTOR
 from orthostat.data.roles import Roles, numbers
 from orthostat.data.sample import Clustering, Sample, Source
-from orthostat.designs.fixed_effects.panel import MANY_GROUPS, Factor, Panel, says_time
+from orthostat.designs.fixed_effects.assignment import assigner
+from orthostat.designs.fixed_effects.panel import Factor, Panel, says_time
 from orthostat.designs.fixed_effects.weights import require_treated_units
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.numerics.absorption import level_basis
@@ -135,15 +136,14 @@ def _clustered(sample: Sample, encoder: Encoder, unit: Factor) -> Sample:
 def _clustered_by_default(sample: Sample, encoder: Encoder, panel: Panel) -> Sample:
     """By the panel's unit, unless another column plainly is where the treatment was assigned."""
     assert panel.unit is not None
-    group = panel.coarser(sample.frame.drop(columns=encoder.roles.columns))
-    if group is not None and len(group.levels) >= MANY_GROUPS:
-        warn(
-            f"Errors are clustered by {group.name!r}: in each period, all its levels of {panel.unit.name!r} are "
-            "treated alike. Give `cluster` to choose for yourself."
-        )
-        return _clustered(sample, encoder, group)
+    roles = encoder.roles
+    # A regression's terms are settled by the columns that they are made from.
+    others = sample.frame.drop(columns=roles.essential if roles.treatment else roles.columns)
+    found = None if panel.time is None else assigner(others, panel.unit, panel.time, panel.assigned)
+    if found is not None and found.plain:
+        return _clustered(sample, encoder, found.group)
     clustered = _clustered(sample, encoder, panel.unit)
-    encoder.clusters.coarser = None if group is None else group.name
+    encoder.clusters.coarser = None if found is None else found.group.name
     return clustered
 
 
