@@ -71,12 +71,14 @@ class Trends(Record):
     Attributes:
         slopes: n by variables.
         names: Of those that are covariates.
-        learned: Whether the rest are a learner's functions of the covariates.
+        learned: Whether the rest are a learner's functions of the covariates, and not linear indexes of them.
+        spared: The indicators among the covariates that those functions leave out, so as to keep a comparison.
     """
 
     slopes: Array
     names: tuple[str, ...]
     learned: bool
+    spared: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,7 @@ def test_a_trend_with_a_modifier_is_no_effect():
         found.blp().loc["m"], pyfixest.feols(f"y ~ t + t:m + {by_year('m')} | i + year", data, {"CRV1": "i"}), "t:m"
     )
     assert covers(found.blp().loc["m"], 0)
-    assert found.summary().facts["Slopes by period"] == "m"
+    assert found.summary().facts["Slopes by period"] == "m, an index of the covariates"
 
 
 def test_linear_controls_that_miss_a_trend_are_flagged():
@@ -84,6 +84,34 @@ def test_a_group_that_adopts_at_once_has_an_estimate_unless_it_trended_apart():
     assert covers(groups.iloc[0], 0)
     with pytest.raises(OrthostatError, match="outcome trends with 'region'"):
         fit("y ~ t | 1 | region", apart.assign(t=apart.t * apart.region))
+
+
+def test_a_group_that_adopts_at_once_is_not_lost_to_another_covariates_trend():
+    data = regions((0.3, 1), count=500)
+    data["w"] = np.random.default_rng(1).normal(size=500)[data.i]
+    data["y"] += 0.3 * data.w**2 * data.year
+    found = fit("y ~ t | region | w + x", data)
+    assert "learned" in found.summary().facts["Slopes by period"]
+    data = data.assign(first=data.t * (1 - data.region), second=data.t * data.region, square=data.w**2)
+    oracle = pyfixest.feols(f"y ~ first + second + x + {by_year('square')} | i + year", data, {"CRV1": "i"})
+    at_once = found.gate("region").iloc[1]
+    assert covers(at_once, 2)
+    assert at_once["std_error"] < 1.25 * oracle.se()["second"]
+
+
+def test_trends_too_faint_to_see_one_by_one_do_not_add_up_to_an_effect():
+    rng = np.random.default_rng(0)
+    names = [f"x{j}" for j in range(16)]
+    units = pd.DataFrame(rng.normal(size=(600, 16)), columns=names)
+    index = units.sum(axis=1) / 4
+    units = units.assign(i=range(600), index=index, adopts=rng.random(600) < special.expit(2 * index))
+    data = units.merge(pd.DataFrame({"year": range(6)}), how="cross")
+    data["t"] = 1 * (data.adopts & (data.year >= 3))
+    data["y"] = 0.08 * data["index"] * data.year + rng.normal(size=len(data))
+    found = fit(f"y ~ t | 1 | {' + '.join(names)}", data).ate().iloc[0]
+    oracle = pyfixest.feols(f"y ~ t + {' + '.join(map(by_year, names))} | i + year", data, {"CRV1": "i"})
+    assert found["estimate"] == pytest.approx(oracle.coef()["t"], abs=0.1 * oracle.se()["t"])
+    assert covers(found, 0)
 
 
 def state_noise(rng, states=30, counties=5, years=8):

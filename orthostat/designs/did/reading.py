@@ -108,6 +108,7 @@ def _clustered_by_default(long: LongData, call: DidCall) -> LongData:
     if found is None:
         return long
     if found.plain:
+        require_columns(long.frame, [found.group.name], "`cluster`")
         return replace(long, roles=replace(long.roles, cluster=(found.group.name,)))
     return replace(long, coarser=found.group.name)
 

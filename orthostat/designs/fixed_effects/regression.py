@@ -7,7 +7,7 @@ import numpy as np
 from orthostat.core.rows import Array
 from orthostat.data.sample import Sample
 from orthostat.designs.fixed_effects.leverage import restored
-from orthostat.numerics.least_squares import Coefficients, LeastSquares
+from orthostat.numerics.least_squares import NEGLIGIBLE, Coefficients, LeastSquares
 
 
 def interacted(treatments: Array, basis: Array) -> Array:
@@ -39,19 +39,30 @@ class Model:
     def predictable(self) -> Array:
         """Where e was learned, it and then what the controls predict of the fixed effects in T: rows of n.
 
-        A product with a function that changes over time keeps those fixed effects in it. Where trends were learned,
-        what they and the periods predict of T comes last.
+        A product with a function that changes over time keeps those fixed effects in it.
         """
         if self.expected is None:
             return np.zeros((0, len(self.sample)))
         means = np.average(self._raw_controls, axis=1, weights=self.sample.weight)
         pooled = LeastSquares(self._raw_controls - means[:, None], self.sample.weight)
         unexpected = self.treatments - self.expected
-        parts = [self.expected, pooled.coef(unexpected) @ pooled.design]
-        absorbed = self.sample.absorbed
-        if absorbed is not None and absorbed.trends is not None and absorbed.trends.learned:
-            parts.append(absorbed.by_period(unexpected))
-        return np.vstack(parts)
+        return np.vstack([self.expected, pooled.coef(unexpected) @ pooled.design])
+
+    def trending(self, basis: Array) -> Array:
+        """Where trends were learned, what they and the periods predict of T: rows of n.
+
+        Its product with a group gives that group a path of its own. So there is none for groups that were spared one.
+        """
+        sample = self.sample
+        assert sample.absorbed is not None
+        trends = sample.absorbed.trends
+        if self.expected is None or trends is None or not trends.learned:
+            return self.treatments[:0]
+        spared = sample.x.values[list(trends.spared)]
+        beyond_basis = LeastSquares(basis, sample.weight).residual(spared)
+        if (beyond_basis.std(1) < NEGLIGIBLE * spared.std(1)).any():
+            return self.treatments[:0]
+        return sample.absorbed.by_period(self.treatments - self.expected)
 
     @cached_property
     def average(self) -> "Regression":
@@ -87,7 +98,9 @@ class Regression:
         self.model = model
         self.basis = basis
         varying = basis[np.ptp(basis, axis=1) > 0]
-        beside = [varying, interacted(model.predictable, varying)] if len(varying) else []
+        beside = []
+        if len(varying):
+            beside = [varying, interacted(np.vstack([model.predictable, model.trending(basis)]), varying)]
         effects = interacted(model.treatments, basis)
         design = np.vstack([model.controls, *map(sample.within, [*beside, effects])])
         self.own = slice(len(design) - len(effects), None)

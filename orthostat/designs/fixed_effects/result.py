@@ -79,8 +79,11 @@ def trend_facts(writer: Writer) -> dict[str, str]:
     absorbed = writer.fit.prepared.held.absorbed
     if absorbed is None or absorbed.trends is None:
         return {}
-    learned = ["learned functions of the covariates"] if absorbed.trends.learned else []
-    return {"Slopes by period": writer.listed([*absorbed.trends.names, *learned])}
+    trends = absorbed.trends
+    listed = list(trends.names)
+    if trends.slopes.shape[1] > len(listed):
+        listed.append("learned functions of the covariates" if trends.learned else "an index of the covariates")
+    return {"Slopes by period": writer.listed(listed)}
 
 
 def _moved(first: Estimates, second: Estimates) -> float:

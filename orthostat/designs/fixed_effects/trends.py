@@ -8,6 +8,8 @@ which costs precision, and leaves no comparison for a group that adopts all at o
 2. The learner predicts what is left of each unit's trend from its lasting covariates, and that is tested likewise.
 3. If it passes, the learner predicts the trend in the unit's treatment too. Both get slopes, so that their errors
    enter the estimates only as a product.
+4. If not, trends too faint to see one by one may still add up. Only their sum along the lines that predict treatment
+   can bias an estimate, so that index is tested, and gets slopes if it passes.
 """
 
 from collections.abc import Sequence
@@ -21,6 +23,7 @@ from orthostat.data.absorb import Absorbed, Trends
 from orthostat.data.clusters import between_share
 from orthostat.data.sample import Quantity, Sample
 from orthostat.designs.fixed_effects import terms
+from orthostat.designs.fixed_effects.regression import interacted
 from orthostat.designs.fixed_effects.terms import Term
 from orthostat.errors import OrthostatError, listing
 from orthostat.fitting.crossfit import CrossFitter
@@ -35,6 +38,8 @@ ROUNDS = 3
 LASTING = 0.9
 # The learner is asked only where there are this many units.
 FEWEST_UNITS = 30
+# With fewer clusters than this for each line, an index of the lines would fit the treatment by chance.
+CLUSTERS_PER_LINE = 4
 
 
 def _group_means(values: Array, codes: Array, weight: Array) -> Array:
@@ -102,12 +107,18 @@ class _Search:
         return _group_means((values[:, None] * paths).reshape(-1, len(unit)), unit, weight)
 
 
-def _with_trends(sample: Sample, lines: Sequence[int], learned: Sequence[Array] = ()) -> Sample:
-    """With a slope in each period on these covariates and learned functions, and on no others."""
+def _with_trends(
+    sample: Sample,
+    lines: Sequence[int],
+    learned: Sequence[Array] = (),
+    spared: Sequence[int] = (),
+    indexes: Sequence[Array] = (),
+) -> Sample:
+    """With a slope in each period on these covariates, learned functions and indexes, and on no others."""
     assert sample.absorbed is not None
-    slopes = [*map(sample.x.standardized, lines), *learned]
+    slopes = [*map(sample.x.standardized, lines), *learned, *indexes]
     names = tuple(sample.x.names[j] for j in lines)
-    trends = Trends(np.column_stack(slopes), names, learned=bool(learned)) if slopes else None
+    trends = Trends(np.column_stack(slopes), names, bool(learned), tuple(spared)) if slopes else None
     return replace(sample, absorbed=replace(sample.absorbed, trends=trends))
 
 
@@ -164,11 +175,67 @@ def _learned_trends(first: _Search, last: _Search, lasting: list[int], crossfit:
     ]
 
 
+def _trending_indexes(first: _Search, lasting: list[int]) -> list[Array]:
+    """The lines' predictions of the trend in treatment, if the outcome trends with them."""
+    sample = first.sample
+    if CLUSTERS_PER_LINE * len(lasting) > len(np.unique(sample.unit)):
+        return []
+    lines = np.vstack([np.ones(len(sample)), *map(sample.x.standardized, lasting)])
+    trends = first.unit_trends(sample.within(first.treatments))
+    indexes = _distinct(trends - LeastSquares(lines, sample.weight).residual(trends), sample.weight)
+    evidence = [first.evidence(index * first.paths) for index in indexes]
+    return list(indexes) if np.abs(evidence).max(initial=0) > CLEAR else []
+
+
+def _comparisons(search: _Search, effects: Array, lines: Array) -> int:
+    """How many of the `effects` can be told apart within periods, once these lines have slopes there."""
+    weight = search.sample.weight
+    left = np.empty(effects.shape)
+    for period in np.unique(search.period):
+        rows = np.flatnonzero(search.period == period)
+        slopes = LeastSquares(np.vstack([np.ones(len(rows)), lines[:, rows]]), weight[rows])
+        left[:, rows] = slopes.residual(effects[:, rows])
+    left /= np.linalg.norm(effects, axis=1, keepdims=True) + TINY
+    return int(np.linalg.matrix_rank(left @ left.T, tol=NEGLIGIBLE))
+
+
+def _spared(search: _Search, lasting: list[int], trending: list[int]) -> list[int]:
+    """The modifiers' groups with no trend of their own, if slopes would leave one that adopts at once no comparison."""
+    sample = search.sample
+    groups = [j for j in lasting if j < sample.modifier_count and len(sample.x.columns[j].bins) == 2]
+    if not groups:
+        return []
+    indicators = sample.x.values[groups]
+    effects = interacted(search.treatments, np.vstack([np.ones(len(sample)), indicators]))
+    costly = _comparisons(search, effects, indicators) < _comparisons(search, effects, indicators[:0])
+    return [j for j in groups if j not in trending] if costly else []
+
+
+def _with_joint_trends(first: _Search, last: _Search, lines: list[int], room: int, crossfit: CrossFitter) -> Sample:
+    """With slopes on the `lines`, and on functions of the lasting covariates where the outcome calls for them."""
+    sample = first.sample
+    lasting = [j for j, values in enumerate(sample.x.values) if between_share(values, _units(sample)) > LASTING]
+    spared = _spared(first, lasting, lines)
+    inputs = [j for j in lasting if j not in spared]
+    every = list(dict.fromkeys(lines + inputs))
+    if inputs and (learned := _learned_trends(first, last, inputs, crossfit)):
+        # The learner may have used any of them.
+        return _with_trends(sample, every if len(every) + len(learned) <= room else lines, learned, spared)
+    if every != lines and (indexes := _trending_indexes(first, inputs)):
+        return _with_trends(sample, lines, indexes=indexes)
+    return last.sample
+
+
 def _require_comparison(before: Sample, after: Sample, treatments: Array) -> None:
     assert after.absorbed is not None
-    if after.absorbed.trends and (before.within(treatments).any(1) & ~after.within(treatments).any(1)).any():
+    if after.absorbed.trends is None:
+        return
+    # Slopes that nearly repeat one another leave more rounding than `within` takes for none.
+    had, left = ((own.within(treatments) ** 2).sum(1) for own in (before, after))
+    if (left < NEGLIGIBLE * had).any():
+        names = listing(after.absorbed.trends.names) or "the covariates"
         raise OrthostatError(
-            f"The outcome trends with {listing(after.absorbed.trends.names)}, and units that are alike in that are "
+            f"The outcome trends with {names}, and units that are alike in that are "
             "treated alike in every period. So the effect cannot be told from the trend. To assume that there is no "
             "such trend, remove the covariate that decides who is treated."
         )
@@ -189,14 +256,7 @@ def absorb_trends(given: Sample, treatments: Sequence[Term], crossfit: CrossFitt
     room = _room(absorbed)
     first = _Search(sample, treatments)
     lines, last = _trending_lines(first, treatments, room)
-    found = last.sample
-
-    unit = absorbed.unit
-    if unit is not None and len(np.unique(unit)) >= FEWEST_UNITS:
-        lasting = [j for j, values in enumerate(sample.x.values) if between_share(values, unit) > LASTING]
-        if lasting and (learned := _learned_trends(first, last, lasting, crossfit)):
-            # The learner may have used any of them.
-            every = list(dict.fromkeys(lines + lasting))
-            found = _with_trends(sample, every if len(every) + len(learned) <= room else lines, learned)
+    has_units = absorbed.unit is not None and len(np.unique(absorbed.unit)) >= FEWEST_UNITS
+    found = _with_joint_trends(first, last, lines, room, crossfit) if has_units else last.sample
     _require_comparison(sample, found, first.treatments)
     return found
