@@ -132,6 +132,13 @@ def test_methods_are_stacked_by_outcome(fits):
         fits["Y1"]
 
 
+def test_a_trials_tables_are_by_outcome_unless_the_rows_settle_them(fits):
+    assert_frame_equal(fits.attrition().loc["y1"], fits["y1"].attrition())
+    assert list(fits.randomization_test(draws=20).index.get_level_values("outcome")) == list(fits)
+    assert_frame_equal(fits.balance().loc["y1"], fits["y1"].balance())
+    assert_frame_equal(quick("y0 + y2 ~ t | x | w", DATA).balance(), fits["y0"].balance())
+
+
 def test_one_table_has_a_column_for_each(fits):
     cells = orthostat.table([fits, fits["y0"]]).frame.droplevel(0)
     assert list(cells.columns.get_level_values(0)) == ["y0", "y1", "y2", "y0"]

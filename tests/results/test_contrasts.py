@@ -65,6 +65,17 @@ def test_contrasts_and_their_test_are_the_regressions():
         fit.contrast("3 - 1", population="treated")
 
 
+@pytest.mark.filterwarnings("ignore::orthostat.OrthostatWarning")
+def test_arms_are_compared_in_the_strata_that_have_both():
+    data = DATA.assign(block=DATA.index % 4).query("block < 2 or t != 3").eval("y = y0 + 5 * (t > 0) * (block > 1)")
+    shared = data[data.block < 2]
+    cells = shared.groupby(["t", "block"]).y
+    share = shared.block.value_counts(normalize=True).sort_index()
+    found = orthostat.cate("y ~ C(t)", data, strata="block").contrast("3 - 1").iloc[0]
+    assert found["estimate"] == pytest.approx(share @ (cells.mean()[3] - cells.mean()[1]))
+    assert found["std_error"] == pytest.approx(np.sqrt(share**2 @ (cells.sem()[3] ** 2 + cells.sem()[1] ** 2)), 0.01)
+
+
 def test_one_effects_joint_test_is_its_own():
     fit = quick("y0 ~ a | x", DATA)
     assert fit.joint_test()["p_value"].iloc[0] == pytest.approx(fit.ate()["p_value"].iloc[0])
