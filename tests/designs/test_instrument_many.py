@@ -63,14 +63,19 @@ def test_judges_who_act_on_the_outcome_are_found_out():
     assert valid["p_value"].iloc[0] > 0.01 and invalid["p_value"].iloc[0] < 0.001
 
 
-def test_clustering_by_judge_leaves_out_rows():
-    data, _ = courts(np.random.default_rng(0), judges=150, cell=200)
+@pytest.mark.parametrize("judges", [8, 150])
+def test_clustering_by_judge_leaves_out_rows(judges):
+    """Each judge's first-stage residuals add up to zero, so a clustered F would be infinite."""
+    data, _ = courts(np.random.default_rng(0), judges=judges, cell=200)
     by_judge, by_row = (
-        orthostat.cate("y ~ t", data, instrument="judge", absorb="court^term", cluster=cluster).ate().iloc[0]
+        orthostat.cate("y ~ t", data, instrument="judge", absorb="court^term", cluster=cluster)
         for cluster in ("judge", [])
     )
-    assert by_judge["estimate"] == pytest.approx(by_row["estimate"])
-    assert by_judge["std_error"] == pytest.approx(by_row["std_error"], rel=0.3)
+    assert by_judge.first_stage_f == pytest.approx(by_row.first_stage_f)
+    if judges > 8:
+        assert_allclose(by_judge.overidentification(), by_row.overidentification())
+        assert by_judge.ate()["estimate"].item() == pytest.approx(by_row.ate()["estimate"].item())
+        assert by_judge.ate()["std_error"].item() == pytest.approx(by_row.ate()["std_error"].item(), rel=0.3)
 
 
 def test_judges_with_one_case_each_are_refused():
@@ -126,3 +131,9 @@ def test_effects_by_a_modifier_that_changes_within_units():
     table = fit.blp()
     assert covers(table.loc["Intercept"], 1) and covers(table.loc["x"], 1) and table["std_error"].max() < 0.1
     assert_allclose(np.polyfit(x, fit.predict(), 1), [1, 1], atol=0.15)
+
+
+def test_numbered_judges_that_were_read_as_a_number_are_pointed_out():
+    data, _ = courts(np.random.default_rng(1), judges=200, strength=2, cases=10)
+    with pytest.warns(OrthostatWarning, match=r'write "C\(j\)"'):
+        orthostat.cate("y ~ t", data.rename(columns={"judge": "j"}), instrument="j")

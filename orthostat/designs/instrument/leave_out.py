@@ -98,6 +98,7 @@ class LeaveOut:
         instrument: M G t.
         noise: What that leaves of the treatment.
         nesting: Each row's cluster, if its instrument had to come from that cluster's other rows.
+        unit: What counts as independent in the first stage: the cluster, or with `nesting` the row.
     """
 
     def __init__(
@@ -105,7 +106,6 @@ class LeaveOut:
     ) -> None:
         self.count = count
         self.root = np.sqrt(sample.weight)
-        self.unit = np.arange(len(sample)) if sample.cluster is None else sample.cluster
         scaled = [block * self.root[:, None] for block in blocks]
         scaled = [block / np.sqrt((block**2).sum() / block.shape[1]) for block in scaled]
         self.z = sparse.hstack(scaled, format="csr")
@@ -113,6 +113,7 @@ class LeaveOut:
         self.cross = self.w.T @ self.z
         level = blocks[0] @ np.arange(blocks[0].shape[1])
         self.fold, self.nesting = _folds(sample, self.z, level)
+        self.unit = np.arange(len(sample)) if sample.cluster is None or self.nesting is not None else sample.cluster
 
         left = controls.residual(treatment)
         self.instrument = self(left[None])[0]
@@ -195,7 +196,7 @@ class LeaveOut:
         return (1 / np.sqrt(np.where(left > LEAST_LEFT, left, 1)))[self.nesting]
 
     def signs(self, width: int = 1, draws: int = 0) -> Iterator[Array]:
-        """A random sign for each cluster, always the same, in batches of draws by n that suit `width` variables."""
+        """A random sign for each unit, always the same, in batches of draws by n that suit `width` variables."""
         draws = draws or int(np.clip(SIGNED_COLUMNS / self.count, FEWEST_DRAWS, MOST_DRAWS))
         each = max(BATCH // (width * len(self.unit)), 1)
         rng = np.random.default_rng(0)

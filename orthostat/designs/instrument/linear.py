@@ -23,8 +23,6 @@ from orthostat.fitting.nuisance import Nuisance, mean_outcome, mean_treatment
 from orthostat.fitting.population import Population
 from orthostat.numerics.least_squares import NEGLIGIBLE
 
-# From this many instruments on, they are combined before anything else is learned.
-MANY = 10
 # The bias of two-stage least squares is under sqrt(k / F) standard errors. It is used from this F / k on.
 F_PER_INSTRUMENT = 20
 
@@ -49,7 +47,7 @@ class PartiallyLinear(Instrumented):
         super().__init__()
         self.columns = columns
         self.flexible = flexible
-        self.many = columns.count >= MANY
+        self.many = columns.many
         self.names = ["leave-out prediction"] if self.many else columns.names
         self.slopes = np.ones(1)
         self.offsets = Quantity("offsets")
@@ -153,3 +151,8 @@ class PartiallyLinear(Instrumented):
         controls = self.controls(sample)
         left = controls.residual(self._variables(sample))
         return Stages(self._errors(sample, controls), self.names, left[2:], left[1], left[0])
+
+    def variation_left(self, sample: Sample) -> float:
+        """The share of the treatment's variation, within any fixed effects, that the covariates leave."""
+        whole = sample.within(sample.t - np.average(sample.t, weights=sample.weight))
+        return float(self.residuals(sample)[1] ** 2 @ sample.weight / (whole**2 @ sample.weight))

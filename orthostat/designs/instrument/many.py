@@ -1,5 +1,7 @@
 """The statistics of many instruments, which have no dense column each."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from orthostat.core.rows import TINY, Array
@@ -15,6 +17,11 @@ SIGNED_COLUMNS = 20_000
 FEWEST_DRAWS = 10
 
 
+def _errors(sample: Sample, parameters: int, leave_out: LeaveOut) -> Errors:
+    """A judge's residuals add up to zero, so clusters that hold whole judges would show no noise at all."""
+    return Errors(sample if leave_out.nesting is None else replace(sample, clustering=None), parameters)
+
+
 def effective_f(sample: Sample, columns: Columns, leave_out: LeaveOut) -> float:
     """With linear controls: t' P t over its mean if the instruments were noise, for their projection P.
 
@@ -22,7 +29,7 @@ def effective_f(sample: Sample, columns: Columns, leave_out: LeaveOut) -> float:
     giving the clusters random signs.
     """
     controls = Controls(sample, lines(sample), levels=True)
-    errors = Errors(sample, controls.parameters)
+    errors = _errors(sample, controls.parameters, leave_out)
     treatment = controls.residual(sample.t * 1.0)
     if not columns.wide:
         return Stages(errors, columns.names, controls.residual(columns.dense), treatment, sample.y).effective_f
@@ -36,11 +43,11 @@ def effective_f(sample: Sample, columns: Columns, leave_out: LeaveOut) -> float:
     return float(predicted**2 @ sample.weight / (factor * by_chance.mean() + TINY))
 
 
-def jackknife_j(errors: Errors, leave_out: LeaveOut, residual: Array) -> float:
+def jackknife_j(sample: Sample, parameters: int, leave_out: LeaveOut, residual: Array) -> float:
     """Chao, Hausman, Newey, Swanson and Woutersen's k + sqrt(2k) e' G e / its standard error.
 
     It is about chi-squared if the instruments, learned from other rows, cannot predict the residual e.
     """
-    predictable = (residual * leave_out(residual[None])[0]) @ errors.sample.weight
-    variance = pairs_covariance(errors, leave_out, residual[None], residual).item()
+    predictable = (residual * leave_out(residual[None])[0]) @ sample.weight
+    variance = pairs_covariance(_errors(sample, parameters, leave_out), leave_out, residual[None], residual).item()
     return max(leave_out.count + predictable * np.sqrt(2 * leave_out.count / (variance + TINY)), 0.0)

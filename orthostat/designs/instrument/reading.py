@@ -55,6 +55,11 @@ class Instrument:
         return [self.name] if self.levels is None else [f"{self.name}[{level}]" for level in self.levels[1:]]
 
     @property
+    def may_be_labels(self) -> bool:
+        """Whether it was read as a number, though it has whole values that recur."""
+        return self.levels is None and not (self.values % 1).any() and 2 < len(set(self.values)) < len(self.values) / 2
+
+    @property
     def indicators(self) -> sparse.csr_array:
         """n by levels."""
         n = len(self.values)

@@ -15,15 +15,16 @@ from orthostat.designs.fixed_effects.checks import WithinRates, clustering_check
 from orthostat.designs.fixed_effects.loss import require_variation_within
 from orthostat.designs.fixed_effects.result import needs_learners, trend_facts
 from orthostat.designs.instrument import compliers, many, sections
-from orthostat.designs.instrument.linear import MANY, PartiallyLinear
+from orthostat.designs.instrument.linear import PartiallyLinear
 from orthostat.designs.instrument.losses import Compliers, Instrumented
-from orthostat.designs.instrument.ratios import WEAK, Ratios
+from orthostat.designs.instrument.ratios import STRONG, WEAK, Ratios
 from orthostat.designs.instrument.reading import Instruments
 from orthostat.designs.instrument.screening import Columns
 from orthostat.designs.instrument.stages import Stages
 from orthostat.designs.instrument.within import InstrumentedWithin
 from orthostat.designs.steps import cross_fit, finished
-from orthostat.diagnostics.checks import Check
+from orthostat.diagnostics.balance import balance_check
+from orthostat.diagnostics.checks import Check, variation_check
 from orthostat.diagnostics.rates import Rates
 from orthostat.errors import OrthostatError, listing, quietly, warn
 from orthostat.fitting.learners import choose_learners
@@ -64,14 +65,10 @@ class InstrumentResult(EffectResult):
         return self._fit.once("stages", lambda: self._loss.regressions(self._fit.rows.held))
 
     @property
-    def _many(self) -> bool:
-        return self._columns.count >= MANY
-
-    @property
     def first_stage_f(self) -> float:
         """The robust or clustered F statistic of one instrument, or Montiel Olea and Pflueger's effective F."""
         leave_out = self._loss.leave_out
-        if leave_out is None or not self._many:
+        if leave_out is None or not self._columns.many:
             return self._stages.effective_f
         return self._fit.once(
             "effective F", lambda: many.effective_f(self._fit.prepared.held, self._columns, leave_out)
@@ -91,12 +88,12 @@ class InstrumentResult(EffectResult):
     @on_cores
     def first_stage(self, level: float = 0.95) -> pd.DataFrame:
         """Each instrument's effect on the treatment. From ten instruments on, that of their leave-out prediction."""
-        return (self._on_combined(self._stages.names[0])[0] if self._many else self._stages.first).tidy(level)
+        return (self._on_combined(self._stages.names[0])[0] if self._columns.many else self._stages.first).tidy(level)
 
     @on_cores
     def reduced_form(self, level: float = 0.95) -> pd.DataFrame:
         """Each instrument's effect on the outcome, in the rows of `first_stage`."""
-        return (self._on_combined(self._stages.names[0])[1] if self._many else self._stages.reduced).tidy(level)
+        return (self._on_combined(self._stages.names[0])[1] if self._columns.many else self._stages.reduced).tidy(level)
 
     @on_cores
     def overidentification(self) -> pd.DataFrame:
@@ -110,11 +107,10 @@ class InstrumentResult(EffectResult):
         name = "Hansen's J"
         if not df:
             statistic = np.nan
-        elif leave_out is not None and self._many:
+        elif leave_out is not None and self._columns.many:
             name = "jackknife J"
             residual = self._on_all_rows(equations.residual)
-            errors = replace(equations.errors, sample=self._fit.prepared.held)
-            statistic = many.jackknife_j(errors, leave_out, residual)
+            statistic = many.jackknife_j(self._fit.prepared.held, equations.errors.parameters, leave_out, residual)
         else:
             statistic = self._stages.hansen(self._ratio.estimate[0])
         row = {"statistic": statistic, "df": df, "p_value": special.chdtrc(df, statistic)}
@@ -212,7 +208,10 @@ class InstrumentResult(EffectResult):
     @property
     def _weakness(self) -> str:
         """A sentence on a weak instrument; empty if it is not one."""
-        return "" if self._ratio.strength[0] >= WEAK else sections.weakness(self._found, self._identifies)
+        if self._ratio.strength[0] >= WEAK:
+            return ""
+        labels = [one.name for one in self._instruments.each if one.may_be_labels]
+        return sections.weakness(self._found, self._identifies, labels)
 
     @property
     def _weak_groups(self) -> str:
@@ -243,6 +242,9 @@ class InstrumentResult(EffectResult):
         check = sections.strength_check(self.first_stage_f, self._found, self._weakness, self._identifies)
         if self._fit.rows.held.absorbed:
             return [overlap_within(self._fit), *clustering_checks(self._fit), check]
+        if isinstance(self._loss, PartiallyLinear):
+            left = self._loss.variation_left(self._fit.rows.held)
+            return [variation_check(left), balance_check(self._fit), check]
         return [*super()._design_checks(), check]
 
     def _comparisons(self) -> dict[str, Estimates]:
@@ -286,6 +288,8 @@ class InstrumentResult(EffectResult):
             "First-stage F": round(min(self.first_stage_f, 1e12), 1),
             "Estimand": self._fit.loss.estimand,
         }
+        if self._ratio.strength[0] < STRONG:
+            story.method += sections.INVERTED
         if self._columns.curved:
             story.method += f" The first stage is a natural cubic spline in {', '.join(self._columns.curved)}."
         if self._columns.count > 1:
@@ -294,6 +298,8 @@ class InstrumentResult(EffectResult):
         if self._loss.leave_out is not None:
             story.method += sections.LEAVING_OUT
             story.sources += [sections.KOLESAR, sections.MIKUSHEVA]
+        if self._ratio.strength[0] < STRONG:
+            story.answer.append("The interval allows for the noise in the first stage, so it is not symmetric.")
         if not self._identifies:
             story.answer = [
                 f"These data say nothing reliable about the effect of {writer.treatment} on {writer.outcome}."

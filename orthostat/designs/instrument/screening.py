@@ -1,14 +1,17 @@
 """Which columns the first stage has: none that is redundant, and curves where it bends."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import sparse, special
 
 from orthostat.core.rows import Array
+from orthostat.data.absorb import is_nested
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Sample
+from orthostat.designs.fixed_effects.terms import SELECTION_ROWS
 from orthostat.designs.instrument.controls import Controls, lines
 from orthostat.designs.instrument.reading import Instrument, Instruments
 from orthostat.errors import OrthostatError, listing, warn
@@ -17,6 +20,8 @@ from orthostat.inference.sandwich import Influence
 from orthostat.numerics.least_squares import LeastSquares
 from orthostat.numerics.levels import series
 
+# From this many instruments on, they are combined into one.
+MANY = 10
 # A factor with more columns than this is kept sparse.
 MOST_DENSE = 100
 # A curve in an instrument has its knots at these quantiles.
@@ -35,6 +40,7 @@ class Columns:
         factors: The factors in use, whether or not their columns are in `dense`.
         from_factor: Which of `dense` are theirs.
         curved: The instruments that have curves.
+        nested: Whether a factor's levels lie within clusters, which leaves its clustered first stage no variance.
     """
 
     dense: Array
@@ -43,6 +49,7 @@ class Columns:
     factors: list[Instrument]
     from_factor: Array
     curved: list[str]
+    nested: bool
 
     @property
     def wide(self) -> list[Instrument]:
@@ -51,6 +58,11 @@ class Columns:
     @property
     def count(self) -> int:
         return len(self.dense) + sum(len(factor.names) for factor in self.wide)
+
+    @property
+    def many(self) -> bool:
+        """Whether they are combined into one before anything else is learned, and get no coefficient each."""
+        return self.count >= MANY or self.nested
 
     def blocks(self, controls: Controls) -> list[sparse.csr_array]:
         """Each n by columns: every level of each factor, and then what the controls leave of each other column."""
@@ -73,14 +85,18 @@ class Columns:
         dense = tried[narrow]
         names = [names[j] for j in narrow]
         curved = []
+        search = _CurveSearch(sample)
         for one in used:
-            if bends and one.levels is None and len(curve := _curve(sample, one.values, dense)):
+            if bends and one.levels is None and len(curve := search(one.values, dense)):
                 dense = np.vstack([dense, curve])
                 names += [f"{one.name}, curve {j + 1}" for j in range(len(curve))]
                 curved.append(one.name)
         from_factor = np.zeros(len(dense), bool)
         from_factor[: len(narrow)] = [owners[j].levels is not None for j in narrow]
-        return cls(dense, names, len(narrow), [one for one in used if one.levels is not None], from_factor, curved)
+        factors = [one for one in used if one.levels is not None]
+        ways = [] if sample.clustering is None else list(sample.clustering.codes.T[:2])
+        nested = any(is_nested(factor.values, way) for factor in factors for way in ways)
+        return cls(dense, names, len(narrow), factors, from_factor, curved, nested)
 
 
 def _is_wide(instrument: Instrument) -> bool:
@@ -117,27 +133,43 @@ def _account_for(dataset: Dataset, names: list[str], tried: Array, kept: Array) 
         warn(f"Dropped the instrument {dropped}: a combination of {' and '.join(others)}.")
 
 
-def _curve(sample: Sample, values: Array, earlier: Array) -> Array:
-    """A natural spline's columns beyond the `earlier` instruments; or none, if it adds little to the first stage."""
-    none = np.zeros((0, len(sample)))
-    knots = np.unique(np.quantile(values, KNOTS, method="nearest"))
-    if len(knots) < 3:
-        return none
-    # A curve in the instrument must not be credited with one in the covariates.
-    controls = Controls(sample, series(sample.x, rich=True) if len(lines(sample)) else none, levels=True)
-    spline = natural_spline(knots, values)[1:-2]
-    first_stage = LeastSquares(controls.residual(np.vstack([earlier, spline])), sample.weight)
-    added = first_stage.kept[len(earlier) :]
-    treatment = controls.residual(sample.t * 1.0)
-    left = first_stage.residual(treatment)
-    left_by_lines = LeastSquares(first_stage.design[: len(earlier)], sample.weight).residual(treatment)
-    explained, explained_by_lines = (treatment**2 - np.array([left, left_by_lines]) ** 2) @ sample.weight
-    if not added.any() or explained < WORTHWHILE * explained_by_lines:
-        return none
+class _CurveSearch:
+    """Judges curves in the instruments, on some of the rows if they are many."""
 
-    # A score test, whose residuals are the lines', so that a few far rows cannot make a curve look certain.
-    pull = first_stage.pull(slice(len(earlier), None))[added]
-    influence = Influence.given(sample, (pull * left_by_lines).T, fitted=controls.parameters + len(earlier))
-    coef = pull @ treatment
-    statistic = coef @ np.linalg.pinv(influence.covariance()[0]) @ coef
-    return spline[added] if special.chdtrc(added.sum(), statistic) < BY_CHANCE else none
+    def __init__(self, whole: Sample) -> None:
+        self.sample = whole.some(SELECTION_ROWS)
+        self.rows = np.searchsorted(whole.position, self.sample.position)
+
+    @cached_property
+    def controls(self) -> Controls:
+        """They bend too, so that a curve in the instrument is not credited with one in the covariates."""
+        straight = lines(self.sample)
+        return Controls(self.sample, series(self.sample.x, rich=True) if len(straight) else straight, levels=True)
+
+    def __call__(self, values: Array, earlier: Array) -> Array:
+        """A natural spline's columns beyond the `earlier` instruments; none, if it adds little to the first stage."""
+        knots = np.unique(np.quantile(values, KNOTS, method="nearest"))
+        if len(knots) < 3:
+            return earlier[:0]
+        # The constant and the line make two of its columns redundant, and the last only marks missing values.
+        spline = natural_spline(knots, values)[1:-2]
+        return spline[self._worth_adding(spline[:, self.rows], earlier[:, self.rows])]
+
+    def _worth_adding(self, spline: Array, earlier: Array) -> Array:
+        """All of the columns that are not redundant, or none."""
+        sample = self.sample
+        first_stage = LeastSquares(self.controls.residual(np.vstack([earlier, spline])), sample.weight)
+        added = first_stage.kept[len(earlier) :]
+        treatment = self.controls.residual(sample.t * 1.0)
+        left = first_stage.residual(treatment)
+        left_by_lines = LeastSquares(first_stage.design[: len(earlier)], sample.weight).residual(treatment)
+        explained, explained_by_lines = (treatment**2 - np.array([left, left_by_lines]) ** 2) @ sample.weight
+        if not added.any() or explained < WORTHWHILE * explained_by_lines:
+            return np.zeros_like(added)
+
+        # A score test, whose residuals are the lines', so that a few far rows cannot make a curve look certain.
+        pull = first_stage.pull(slice(len(earlier), None))[added]
+        influence = Influence.given(sample, (pull * left_by_lines).T, fitted=self.controls.parameters + len(earlier))
+        coef = pull @ treatment
+        statistic = coef @ np.linalg.pinv(influence.covariance()[0]) @ coef
+        return added & (special.chdtrc(added.sum(), statistic) < BY_CHANCE)

@@ -29,14 +29,17 @@ LEAVING_OUT = (
     f"fitted on those rows too ({KOLESAR.citation}). The variance allows for many instruments "
     f"({MIKUSHEVA.citation}) and for effects that differ between them."
 )
+INVERTED = " Intervals and p-values invert Anderson and Rubin's test, so they hold however weak the instrument."
 
 
-def weakness(found: str, bounded: bool) -> str:
+def weakness(found: str, bounded: bool, labels: Sequence[str]) -> str:
+    """`labels` are the instruments that were read as numbers, and might be labels."""
+    hint = "".join(f' If the values of {name!r} are labels, write "C({name})".' for name in labels)
     if bounded:
-        return f"The instrument is weak ({found}), so rely on the interval, which is the Anderson-Rubin set."
+        return f"The instrument is weak ({found}), so rely on the interval, which is the Anderson-Rubin set.{hint}"
     return (
         f"The effect is not identified: the instrument barely moves the treatment ({found}), "
-        "and the Anderson-Rubin set is unbounded."
+        f"and the Anderson-Rubin set is unbounded.{hint}"
     )
 
 

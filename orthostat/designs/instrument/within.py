@@ -76,10 +76,6 @@ class InstrumentedWithin(PartiallyLinear):
         scores = self.scores(sample, EVERYONE)
         return replace(scores, numerator=scores.numerator - scores.riesz * self.mixing(sample))
 
-    def variation_left(self, sample: Sample) -> float:
-        left = self.residuals(sample)[1]
-        return float(left**2 @ sample.weight / (sample.within(sample.t) ** 2 @ sample.weight))
-
     def exposure(self, sample: Sample) -> float:
         outcome, treatment, instrument = self.residuals(sample) * np.sqrt(sample.weight)
         effect = instrument @ outcome / (instrument @ treatment)
