@@ -18,6 +18,7 @@ nav:
   - classes.md
   - inference.md
   - outcomes.md
+  - instruments.md
   - fixed-effects.md
   - did.md
   - policies.md

@@ -51,6 +51,17 @@ def grouped(rng, keywords=(), **design):
     }
 
 
+def judged_groups(rng):
+    """In group b, each case's judge is on record but had no say."""
+    data, _ = courts(rng, judges=50, varies=False)
+    unmoved = data.x > 0.5
+    data.loc[unmoved, "judge"] = rng.permutation(data.judge[unmoved])
+    data["g"] = np.where(unmoved, "b", "a")
+    fit = orthostat.cate("y ~ t | g", data, instrument="judge", learner="linear", target="linear")
+    groups = covers(fit.gate("g"), 1)
+    return {"moved": groups["a"], "unmoved": groups["b"], "constant": fit.heterogeneity()["p_value"].iloc[0] > 0.05}
+
+
 def bent(rng):
     data = bent_first_stage(rng)
     own, textbook = (
@@ -62,30 +73,26 @@ def bent(rng):
 
 
 CELLS = {"absorb": "court^term", "cluster": "household"}
+COURTS = {"absorb": "court^term"}
 CASES = {
     **{
         f"judges: {judges}, F {strength}": partial(
             judged, judges=judges, strength=strength, cases=max(30, 5 * strength)
         )
-        for judges in (20, 100, 1000)
-        for strength in (1, 2, 5, 20)
+        for judges, strength in [(20, 1), (20, 5), (20, 20), (100, 2), (100, 5), (100, 20), (1000, 1), (1000, 5)]
     },
-    "cells: 200 judges, F 5, 8 cases a cell": partial(judged, judges=200, strength=5, cell=8, keywords=CELLS),
-    "cells: clustered by court": partial(judged, judges=200, strength=5, cell=8, keywords={"absorb": "court^term"}),
-    "clusters: 100 judges, F 5, by household": partial(judged, strength=5, together=3, cell=30, keywords=CELLS),
-    "clusters: 100 judges, F 5, by judge": partial(judged, strength=5, keywords={"cluster": "judge"}),
-    "clusters: by judge, within courts": partial(
-        judged, strength=5, cell=100, keywords={"absorb": "court^term", "cluster": "judge"}
-    ),
+    "cells: 8 cases each": partial(judged, judges=200, strength=5, cell=8, keywords=CELLS),
+    "clusters: court": partial(judged, judges=200, strength=5, cell=8, keywords=COURTS | {"cluster": "court"}),
+    "clusters: household": partial(judged, strength=5, together=3, cell=30, keywords=CELLS),
+    "clusters: judge": partial(judged, strength=5, cell=100, keywords=COURTS | {"cluster": "judge"}),
     **{
         f"few: {count}, F {strength}": partial(few, count=count, strength=strength)
-        for count in (1, 2, 5)
-        for strength in (1, 5, 30, 200)
+        for count, strength in [(1, 1), (1, 10), (1, 200), (2, 5), (2, 40), (5, 1), (5, 5), (5, 100)]
     },
     "groups: dose": grouped,
-    "groups: dose, weak": partial(grouped, strength=0.15),
     "groups: binary": partial(grouped, binary=True),
-    "groups: absorbed": partial(grouped, keywords={"absorb": "unit"}),
+    "groups: absorbed": partial(grouped, strength=0.15, keywords={"absorb": "unit"}),
+    "groups: judges": judged_groups,
     "bent": bent,
 }
 
@@ -95,4 +102,4 @@ def draw(case, seed):
 
 
 if __name__ == "__main__":
-    show("Coverage of 95% intervals", by_case(run(draw, CASES, options(__doc__, 400))))
+    show("Coverage of 95% intervals", by_case(run(draw, CASES, options(__doc__, 200))))
