@@ -39,7 +39,7 @@ LASTING = 0.9
 # The learner is asked only where there are this many units.
 FEWEST_UNITS = 30
 # With fewer clusters than this for each line, an index of the lines would fit the treatment by chance.
-CLUSTERS_PER_LINE = 4
+CLUSTERS_PER_LINE = 10
 
 
 def _group_means(values: Array, codes: Array, weight: Array) -> Array:
