@@ -12,10 +12,11 @@ import pandas as pd
 from harness import by_case, options, run, show
 
 import orthostat
+from tests.helpers import sampling_error
 from tests.simulators import confounding, problems
 
 # No setting was tuned on seeds from here on.
-FIRST_SEED = 2000
+FIRST_SEED = 3000
 # The nuisances are adequate if the bias that they leave is under this many standard errors.
 ADEQUATE = 0.5
 # Not overlap, since a warning of it says nothing about the models.
@@ -54,11 +55,14 @@ def random_problem(family, seed):
     limited = "nuisance models." in checks.loc["limited_by", "message"].split("Sampling")[0]
     warned = flagged.reindex(MODEL_CHECKS, fill_value=False).any() or limited
     errors = abs(row["estimate"] - problem.average) / row["std_error"]
-    adequate = abs(remaining_bias(fit, problem.train)) < ADEQUATE * row["std_error"]
+    sampling = sampling_error(fit, problem.train)
+    adequate = abs(remaining_bias(fit, problem.train)) < ADEQUATE * sampling
     return {
         "rows": fit.nobs,
         "refused": False,
         "covers": row["conf_low"] <= problem.average <= row["conf_high"],
+        "covers without the allowance": abs(row["estimate"] - problem.average) < 1.96 * sampling,
+        "widened by": row["std_error"] / sampling,
         "far off": errors > 3,
         "far off, no warning": errors > 3 and not warned,
         "adequate": adequate,
@@ -106,4 +110,4 @@ if __name__ == "__main__":
         sizes = pd.cut(draws.pop("rows"), [0, 2000, 10_000, np.inf])
         show("By family", by_case(draws))
         show("By rows", draws.groupby(sizes, observed=True).mean().assign(draws=sizes.value_counts()))
-        show("All", draws.agg(["mean", "count"]))
+        show("All", draws.agg(["mean", "median", "count"]))

@@ -30,3 +30,12 @@ def out_of_fold(data, name, rows=True, model=sm.OLS):
 
 def same(left, right, rtol=1e-8):
     assert_allclose(left.tidy().to_numpy(), right.tidy().to_numpy(), rtol=rtol, atol=1e-12)
+
+
+def sampling_error(fit, data):
+    """The standard error of the doubly robust scores' mean, by hand."""
+    untreated, treated = fit.nuisances.filter(like="outcome").to_numpy().T
+    without, with_ = fit.propensities.to_numpy().T
+    scores = treated + data["T"] * (data.Y - treated) / with_
+    scores -= untreated + (1 - data["T"]) * (data.Y - untreated) / without
+    return scores.sem()

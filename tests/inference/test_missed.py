@@ -5,19 +5,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import orthostat
+from tests.helpers import sampling_error
 from tests.simulators import confounding, problems
 
 
 def fitted(problem, **options):
     return orthostat.cate(f"Y ~ T | 1 | {' + '.join(problem.modifiers + problem.controls)}", problem.train, **options)
-
-
-def sampling_error(fit, data):
-    untreated, treated = fit.nuisances.filter(like="outcome").to_numpy().T
-    without, with_ = fit.propensities.to_numpy().T
-    scores = treated + data["T"] * (data.Y - treated) / with_
-    scores -= untreated + (1 - data["T"]) * (data.Y - untreated) / without
-    return scores.sem()
 
 
 @pytest.fixture(scope="module")
