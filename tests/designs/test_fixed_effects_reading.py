@@ -208,3 +208,10 @@ def test_a_states_law_is_flagged_where_counties_differ_in_their_exposure(exposur
     data = counties(20).assign(t=lambda d: d.t * exposure(d))
     checks = orthostat.cate("y ~ t", data, absorb="county + month").diagnostics(refit=False)
     assert 'cluster="state"' in checks.loc["assignment", "message"]
+
+
+def test_a_states_law_is_flagged_where_some_counties_have_no_state():
+    data = counties(20).drop(columns="area").assign(state=lambda d: d.state.where(d.county > 0))
+    fit = orthostat.cate("y ~ t", data, absorb="county + month")
+    assert fit.nobs == len(data)
+    assert 'cluster="state"' in fit.diagnostics(refit=False).loc["assignment", "message"]

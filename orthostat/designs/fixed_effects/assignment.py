@@ -1,6 +1,7 @@
 """The column that groups the units where their treatment was assigned: the state, for a state's law in counties."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,9 +41,12 @@ def _groups(frame: pd.DataFrame, unit: Factor) -> Iterator[Factor]:
         except TypeError:
             # Such values as lists label nothing.
             continue
-        is_complete = group.codes.min() >= 0
+        if group.codes.min() < 0:
+            # Units with no label make one more group.
+            count = len(group.levels)
+            group = replace(group, codes=group.codes % (count + 1), levels=group.levels.insert(count, np.nan))
         is_coarser = FEWEST_CLUSTERS <= len(group.levels) <= len(unit.levels) / 2
-        if is_complete and is_coarser and is_nested(unit.codes, group.codes):
+        if is_coarser and is_nested(unit.codes, group.codes):
             yield group
 
 
@@ -100,7 +104,7 @@ def assigner(frame: pd.DataFrame, unit: Factor, time: Factor, assigned: Sequence
     for group in _groups(frame, unit):
         possible = [own for own in varying if _could_assign(group, unit, time, own)]
         if any(_settles(group, time, own) for own in possible):
-            candidates.append(Assigner(group, plain=len(group.levels) >= MANY_GROUPS))
+            candidates.append(Assigner(group, plain=len(group.levels) >= MANY_GROUPS and not group.levels.hasnans))
         elif possible and _mostly_settles(group, unit, time, possible[0]):
             candidates.append(Assigner(group, plain=False))
     found = min(candidates, key=_preference, default=None)
