@@ -69,6 +69,7 @@ class Loss(ABC):
         weighs: Whether rows count unequally even without sampling weights.
         ties_rows: Whether a row's response holds other rows' noise. The loss then gives `noise`.
         refits_controls: Whether residuals are about a regression on the control rows themselves, not held out.
+        gauged: Whether the errors of its averages allow for confounding that the nuisances missed.
         endogenous: Whether the treatment may be confounded even given the covariates.
         assignment: The arms and their propensities, where overlap is at stake.
         mean_treatment: E[T | x], where the treatment's variation about it is at stake instead.
@@ -88,6 +89,7 @@ class Loss(ABC):
     weighs = False
     ties_rows = False
     refits_controls = False
+    gauged = True
     endogenous = False
     assignment: "Assignment | None" = None
     mean_treatment: Nuisance | None = None

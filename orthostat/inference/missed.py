@@ -41,7 +41,7 @@ COMPARED_MODELS = 4
 
 def allowance(fit: Estimation, population: Population) -> Array:
     """For each contrast, the bias that standard errors allow for. It was calibrated for the default learner alone."""
-    if fit.crossfit.learners["outcome"] != DEFAULTS[True]:
+    if not fit.loss.averages.gauged or fit.crossfit.learners["outcome"] != DEFAULTS[True]:
         return np.zeros(len(fit.contrasts))
     return missed_confounding(fit, population)
 

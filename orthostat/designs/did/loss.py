@@ -80,6 +80,8 @@ class Differences(Loss):
     populations = (TREATED,)
     weighs = True
     doubly_robust = True
+    # Its averages come from the cells, which have errors of their own.
+    gauged = False
     refits_controls = True
     cells: Cells | None = None
     adjustment: Adjustment | None = None
