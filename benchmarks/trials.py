@@ -13,7 +13,7 @@ import orthostat
 from tests.simulators.trial import assign, blocked, lin
 
 # No setting was tuned on seeds from here on.
-FIRST_SEED = 10_000
+FIRST_SEED = 20_000
 SIZES = {
     "80 pairs": [2] * 80,
     "15 pairs": [2] * 15,

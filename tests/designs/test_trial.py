@@ -9,9 +9,11 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
+from typer.testing import CliRunner
 
 import orthostat
 from orthostat import OrthostatError, OrthostatWarning
+from orthostat.cli import app
 from orthostat.designs.trial.adjustment import interacted
 from orthostat.designs.trial.evidence import pooled_design
 from tests.helpers import covers, quick
@@ -326,6 +328,19 @@ def test_the_randomization_test_is_exact(rng, design):
         return orthostat.cate("y ~ t", data, propensity="p").randomization_test(200)["p_value"].iloc[0]
 
     assert stats.kstest([p_value() for _ in range(40)], "uniform").pvalue > 0.01
+
+
+@dropping
+def test_strata_reach_several_outcomes_tables_and_the_command_line(rng, tmp_path):
+    data = blocked(rng, [20] * 6).assign(later=lambda d: (d.y + d.x).mask(d.index % 7 == 0))
+    fits = orthostat.cate("y + later ~ t", data, strata="block")
+    assert_allclose(fits.ate()[ANSWER], [neyman(data), neyman(data.assign(y=data.later).dropna())])
+    assert fits.vcov().iloc[0, 1] > 0 and len(fits.attrition()) == 2
+    assert "x" in repr(orthostat.table([quick("y ~ t | x", data, strata="block").balance().drop("joint")]))
+
+    data.to_csv(tmp_path / "trial.csv")
+    printed = CliRunner().invoke(app, ["cate", "y ~ t", str(tmp_path / "trial.csv"), "--strata", "block"]).output
+    assert "block (6 of 20 rows)" in printed
 
 
 def test_a_trials_methods_speak_up_on_other_data():

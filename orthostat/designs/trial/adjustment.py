@@ -25,6 +25,8 @@ MOST_ENTRIES = 10_000_000
 MOST_LEVERAGE = 0.99
 # The fitted effects' variance counts from this multiple of what chance would give it.
 CLEAR_SPREAD = 2.5
+# By chance, one adjustment's standard error can be below another's by about this over the number of units.
+CHANCE_GAIN = 10
 
 
 def _inverse(gram: Array, scale: float) -> Array:
@@ -134,6 +136,14 @@ def candidates(sample: Sample, strata: Strata, predictions: Array, index: pd.Ind
     return found
 
 
-def most_precise(options: list[Estimates]) -> Estimates:
-    """By the product of the contrasts' standard errors. One choice for all keeps their covariance."""
-    return min(options, key=lambda estimates: np.log(estimates.std_error + TINY).sum())
+def most_precise(options: list[Estimates], units: int) -> Estimates:
+    """The first, unless a later one's standard errors are smaller by more than chance would make them.
+
+    Taking the smallest outright would understate the error. One choice for all the contrasts keeps their covariance.
+    """
+    best = options[0]
+    for other in options[1:]:
+        gain = np.log((best.std_error + TINY) / (other.std_error + TINY)).mean()
+        if gain > CHANCE_GAIN / units:
+            best = other
+    return best

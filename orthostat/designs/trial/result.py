@@ -78,11 +78,10 @@ class TrialResult(ArmsResult):
         fit = self._fit
         fit.require_memory("attrition")
         sample = assigned_rows(fit.dataset)
-        # Attrition can itself unbalance the rows that are left, so this is no ground to refuse.
-        if not self._randomized:
+        if not self._randomized_at_first:
             warn(
-                "The covariates predict the arm among the rows with an outcome, and `attrition` does not adjust for "
-                "them. It is right only if the arms were randomized; give any `strata` or `propensity`."
+                "The covariates predict the arm, and `attrition` does not adjust for them. It is right only if the "
+                "arms were randomized; give any `strata` or `propensity`."
             )
         return attrition_table(sample, fit.contrasts, level)
 
@@ -150,7 +149,8 @@ class TrialResult(ArmsResult):
         of_scores = super()._average(population)
         if population != EVERYONE or np.isnan(of_scores.estimate).any():
             return of_scores
-        return self._fit.once("adjusted average", lambda: most_precise([of_scores, *self._regressions()]))
+        units = self._fit.dataset.units.sum()
+        return self._fit.once("adjusted average", lambda: most_precise([*self._regressions(), of_scores], units))
 
     def _transported(self, population: Frame) -> Estimates:
         dataset = self._as_written
@@ -167,10 +167,12 @@ class TrialResult(ArmsResult):
         fit = replace(fit, prepared=fit.prepared.map(_strata_as_levels))
         return {"raw difference": least_squares(fit, adjusted=False), "OLS": least_squares(fit, adjusted=True)}
 
+    @property
+    def _lacks_outcomes(self) -> bool:
+        return not self._fit.dataset.encoder.observed(self._fit.prepared.held.source.frame).all()
+
     def _tell_attrition(self, writer: Writer, story: Story) -> None:
-        fit = self._fit
-        frame = fit.prepared.held.source.frame
-        if fit.dataset.encoder.observed(frame).all() or not (self._randomized or self._balanced_at_first):
+        if not self._lacks_outcomes or not self._randomized_at_first:
             return
         with suppress(OrthostatError), quietly():
             table = self.attrition()
@@ -178,10 +180,12 @@ class TrialResult(ArmsResult):
             story.sections["attrition"] = Section("Missing outcomes", sections.attrition_blocks(table))
 
     @property
-    def _balanced_at_first(self) -> bool:
-        """Whether the arms were alike before any outcomes went missing."""
+    def _randomized_at_first(self) -> bool:
+        """Attrition can itself unbalance a trial, so the rows that lack an outcome are looked at too."""
+        dataset = self._fit.dataset
+        if self._randomized or not self._lacks_outcomes:
+            return self._randomized
         with suppress(OrthostatError), quietly():
-            dataset = self._fit.dataset
             everyone = build(replace(dataset.roles, missing="model"), dataset.rows.held.source.frame)
             return is_balanced(everyone.rows.held, pooled_design(everyone.rows.held, everyone.arms))
         return False
@@ -199,7 +203,7 @@ class TrialResult(ArmsResult):
             story.facts["Adjustment"] = "interacted regression, for the average over everyone"
             story.method += (
                 f" That over everyone comes from an interacted regression ({LIN.citation}), with or without the "
-                "cross-fitted prediction as a covariate, which had the smallest standard error of the three."
+                "cross-fitted prediction as a covariate, chosen by its standard error."
             )
             story.sources.append(LIN)
         self._tell_attrition(writer, story)
