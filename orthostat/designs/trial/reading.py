@@ -85,7 +85,7 @@ def _needs_counts(sample: Sample, weighted: Strata, counted: Strata) -> bool:
     Shares of the weight give the textbook's weighted mean in each cell, in which strata's levels cancel. But that is a
     ratio, and its bias, of up to cv(weight) sd(y) (1 / units in the cell - 1 / units in the stratum), does not fade as
     small strata are added. Shares of the units have no such bias, and let the levels in as noise. They are used if the
-    bias could exceed half the standard error, and either they cost little or the two estimates clearly differ.
+    bias could exceed the standard error; or half of it, if they cost little or the two estimates clearly differ.
     """
     first = weighted.first_rows
     stratum = weighted.code[first]
@@ -96,8 +96,8 @@ def _needs_counts(sample: Sample, weighted: Strata, counted: Strata) -> bool:
     most_bias = relative.std() * np.average(1 / smallest_cell - 1 / weighted.size[first], weights=unit_weight)
     textbook = signed_weights(weighted, sample.weight)
     error = np.sqrt(min(np.square(np.bincount(weighted.unit, column)).sum() for column in textbook.T))
-    if most_bias <= error / 2:
-        return False
+    if not error / 2 < most_bias <= error:
+        return bool(most_bias > error)
 
     unbiased = signed_weights(counted, sample.weight)
     for ours, theirs, y in zip(unbiased.T, textbook.T, about_arm_means(unbiased, sample.y).T):
