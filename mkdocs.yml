@@ -17,6 +17,7 @@ nav:
   - formulas.md
   - classes.md
   - inference.md
+  - trials.md
   - outcomes.md
   - instruments.md
   - fixed-effects.md
