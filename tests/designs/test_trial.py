@@ -21,7 +21,7 @@ from tests.simulators.trial import assign, blocked, lin, neyman
 from tests.simulators.unconfounded import study
 
 ANSWER = ["estimate", "std_error"]
-dropping = pytest.mark.filterwarnings("ignore:Dropped:orthostat.OrthostatWarning")
+dropping = pytest.mark.filterwarnings("ignore:.*Dropped:orthostat.OrthostatWarning")
 
 
 @pytest.fixture
