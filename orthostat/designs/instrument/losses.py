@@ -134,7 +134,9 @@ class Compliers(Instrumented):
                 )
         self.name = variable.name
         shares = np.bincount(arm, held.weight) / held.weight.sum()
-        self.assignment = Assignment.of_variable(dataset, variable, shares, self._arm)
+        # A known propensity is checked against the arms at once.
+        assigned = replace(dataset, rows=Rows(held.carrying(self.instruments, arm[:, None])))
+        self.assignment = Assignment.of_variable(assigned, variable, shares, self._arm)
         self.outcome = self.assignment.regression("outcome", "outcome", OUTCOME, outcome_shape(dataset))
         self.uptake = self.assignment.regression("uptake", "treatment", TREATMENT, LOGISTIC)
         self.nuisances = [self.outcome, self.uptake, self.assignment.nuisance]
