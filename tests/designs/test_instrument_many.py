@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import orthostat
 from orthostat import OrthostatError, OrthostatWarning
@@ -137,3 +138,11 @@ def test_numbered_judges_that_were_read_as_a_number_are_pointed_out():
     data, _ = courts(np.random.default_rng(1), judges=200, strength=2, cases=10)
     with pytest.warns(OrthostatWarning, match=r'write "C\(j\)"'):
         orthostat.cate("y ~ t", data.rename(columns={"judge": "j"}), instrument="j")
+
+
+def test_a_band_over_a_weak_range_is_scheffes():
+    fit = orthostat.cate("y ~ t", unmoved_group(np.random.default_rng(0)), instrument="z")
+    with quietly():
+        # Three knots make three functions.
+        pointwise = fit.effect_curve("x", level=stats.chi2.cdf(stats.chi2.ppf(0.95, 3), 1), joint=False)
+        assert_allclose(fit.effect_curve("x"), pointwise)

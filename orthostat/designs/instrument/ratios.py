@@ -12,6 +12,7 @@ from orthostat.core.rows import TINY, Array
 from orthostat.designs.instrument.equations import Equations
 from orthostat.errors import listing, warn
 from orthostat.inference.estimates import Estimates
+from orthostat.inference.tidy import require_level
 from orthostat.report.numbers import label
 
 # Under this first-stage F, an estimate is said to be weakly identified.
@@ -88,8 +89,19 @@ class Ratios(Estimates):
         low, high = np.sort(self.estimate[j] + (np.array([-1, 1]) * np.sqrt(discriminant) - slope) / leading)
         return [(low, high)] if leading > 0 else [(-np.inf, low), (high, np.inf)]
 
+    def _guarded(self, level: float) -> float:
+        """The pointwise level for a band that uses no correlations, which a weak first stage makes unreliable.
+
+        It is the lesser of Scheffe's and Sidak's.
+        """
+        require_level(level)
+        scheffe = special.chdtr(1, special.chdtri(np.linalg.matrix_rank(self.functionals), 1 - level))
+        return float(min(scheffe, level ** (1 / len(self.index))))
+
     def tidy(self, level: float = 0.95, joint: bool = False) -> pd.DataFrame:
         """A set in two pieces is shown as the interval that holds both. Several rows also get their `first_stage_f`."""
+        if joint and (self.strength < WEAK).any():
+            return self.tidy(self._guarded(level))
         table = super().tidy(level, joint)
         critical = ((table["conf_high"] - table["estimate"]) / table["std_error"]).to_numpy()
         tested = table[["p_value", "conf_low", "conf_high"]].to_numpy(copy=True)
