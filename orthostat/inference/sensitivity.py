@@ -1,6 +1,6 @@
 """Bounds on the average effect under an unobserved confounder (Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -120,6 +120,11 @@ def _columns_without(fit: Estimation, names: list[str]) -> list[int]:
     return [j for j, source in enumerate(sources) if source.isdisjoint(names)]
 
 
+def _mean_scores(fit: Estimation, sample: Sample, population: Population) -> Array:
+    scores = fit.loss.averages.scores(sample, population)
+    return sample.weight @ scores.numerator / (sample.weight @ scores.denominator)
+
+
 def _benchmark(fit: Estimation, names: list[str], population: Population, average: Estimates) -> list[Confounder]:
     """Refit without some covariates, to see how much of each variance they explain, and how far the estimate moves."""
     sample = fit.prepared.held
@@ -127,13 +132,16 @@ def _benchmark(fit: Estimation, names: list[str], population: Population, averag
     short = replace(sample, x=sample.x.select(_columns_without(fit, names)), modifier_count=0, quantities=given)
     crossfit = fit.crossfit.fresh()
     refitted = crossfit.evaluated(fit.loss.averages.prepare(Rows(short), crossfit)).held
+    moves = _mean_scores(fit, refitted, population) - _mean_scores(fit, fit.scored.held, population)
+    before = exposures(fit, population, average)
+    after = _exposures(fit, refitted, population, average)
     confounders = []
-    for with_them, without in zip(exposures(fit, population, average), _exposures(fit, refitted, population, average)):
+    for with_them, without, move in zip(before, after, moves):
         noise = without.noise - with_them.noise
         weight = with_them.weight - without.weight
         rho = 1.0
         if noise > 0 and weight > 0:
-            rho = np.clip((without.estimate - with_them.estimate) / np.sqrt(noise * weight), -1, 1)
+            rho = np.clip(move / np.sqrt(noise * weight), -1, 1)
         outcome_share = np.clip(noise / with_them.noise, 0, 1)
         confounders.append(Confounder(outcome_share, np.clip(weight / without.weight, 0, 0.99), rho))
     return confounders
@@ -148,8 +156,15 @@ def _table(exposure: Exposure, confounders: dict[str, Confounder], level: float)
 
 
 def sensitivity(
-    fit: Estimation, benchmark: Benchmark, assumed: Confounder, population: Population, average: Estimates, level: float
+    fit: Estimation,
+    benchmark: Benchmark,
+    assumed: Confounder,
+    population: Population,
+    average: Estimates,
+    level: float,
+    with_covariates: Callable[[], Estimation],
 ) -> pd.DataFrame:
+    """Benchmarks are measured in the fit that `with_covariates` gives."""
     require_level(level)
     if not (0 <= assumed.outcome_share <= 1 and 0 <= assumed.treatment_share < 1):
         raise OrthostatError("`outcome_share` and `treatment_share` are shares of variance: at least 0 and below 1.")
@@ -158,7 +173,7 @@ def sensitivity(
     entries = [benchmark] if isinstance(benchmark, str) else benchmark
     for entry in [] if entries is None else entries:
         names = [entry] if isinstance(entry, str) else list(entry)
-        scenarios[f"like {' + '.join(names)}"] = _benchmark(fit, names, population, average)
+        scenarios[f"like {' + '.join(names)}"] = _benchmark(with_covariates(), names, population, average)
     tables = {
         contrast: _table(exposure, {name: confounders[j] for name, confounders in scenarios.items()}, level)
         for j, (contrast, exposure) in enumerate(zip(fit.contrasts, found))

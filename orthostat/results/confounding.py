@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from orthostat.fitting.pipeline import Estimation
 from orthostat.inference.sensitivity import Benchmark, Confounder, exposures, sensitivity
 from orthostat.report.document import Block, Section, Table
 from orthostat.results.base import on_cores
@@ -37,7 +38,16 @@ class SensitiveResult(EffectResult):
         """
         assumed = Confounder(outcome_share, treatment_share)
         chosen = self._leading(population)
-        return sensitivity(self._fit, benchmark, assumed, chosen, self._average(chosen), level)
+        return sensitivity(self._fit, benchmark, assumed, chosen, self._average(chosen), level, self._with_covariates)
+
+    def _with_covariates(self) -> Estimation:
+        """A fit in which each of the formula's covariates is one, so that it can be left out."""
+        return self._fit
+
+    @property
+    def _known_assignment(self) -> bool:
+        """Whether the user vouched for how treatment was assigned."""
+        return self._fit.loss.propensity_known
 
     def _contours(self, benchmark: Benchmark = None) -> Drawings:
         table = self.sensitivity(benchmark)
@@ -74,7 +84,7 @@ class SensitiveResult(EffectResult):
 
     def _story(self, writer: Writer) -> Story:
         story = super()._story(writer)
-        if writer.full and not self._fit.loss.propensity_known:
+        if writer.full and not self._known_assignment:
             blocks = writer.attempt(lambda: self._sensitivity_blocks(writer))
             story.sections["sensitivity"] = Section("If a confounder is missing", blocks)
         return story

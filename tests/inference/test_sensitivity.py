@@ -22,3 +22,11 @@ def test_a_benchmark_measures_a_covariates_strength():
     table = quick("y ~ t | x | w + z", study(3000)).sensitivity(["w", "z"])
     assert table.loc["like w", "outcome_share"] > 0.5 and table.loc["like z", "outcome_share"] < 0.01
     assert table.loc["like w", "treatment_share"] == pytest.approx(0.09, abs=0.04)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_linear_benchmark_confounds_as_much_as_its_strength_allows(sign):
+    data = study(2000).assign(t=lambda d: d.w + d.z)
+    data["y"] = data.t + sign * data.w + data.x
+    row = quick("y ~ t | 1 | w", data).sensitivity("w").loc["like w"]
+    assert row["observed_rho"] == pytest.approx(sign, abs=0.05)

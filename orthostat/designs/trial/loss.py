@@ -22,11 +22,13 @@ class Stratified(DoublyRobust):
     The level cancels from any average over whole strata, and takes noise out of comparisons within them.
     """
 
-    assumption = "treatment was assigned at random within the strata, and no covariate is affected by it"
-
     def __init__(self, dataset: Dataset) -> None:
         super().__init__(dataset)
         self.level = Quantity("stratum's level")
+        # A control that was taken for strata is no word from the user that anything was randomized.
+        strata = dataset.rows.held.strata
+        if strata is not None and strata.fixed:
+            self.assumption = "treatment was assigned at random within the strata, and no covariate is affected by it"
 
     def _with_level(self, sample: Sample) -> Sample:
         strata = sample.strata

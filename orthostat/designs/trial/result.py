@@ -89,7 +89,7 @@ class TrialResult(ArmsResult):
     def randomization_test(self, draws: int = 2000) -> pd.DataFrame:
         """For each contrast, the p-value for no effect on any unit, from redrawing the assignment as it was made.
 
-        Arms are redrawn within `strata`, by `cluster` where each has one arm, and with any known `propensity`. The
+        Arms are redrawn within `strata`, by `cluster` where those were assigned, and with any known `propensity`. The
         statistic is the design's difference in means, of what least squares on the covariates leaves of the outcome.
         """
         fit = self._fit
@@ -152,13 +152,24 @@ class TrialResult(ArmsResult):
         units = self._fit.dataset.units.sum()
         return self._fit.once("adjusted average", lambda: most_precise([*self._regressions(), of_scores], units))
 
-    def _transported(self, population: Frame) -> Estimates:
+    @property
+    def _known_assignment(self) -> bool:
+        return super()._known_assignment and self._as_written is None
+
+    def _with_covariates(self) -> Estimation:
+        fit = self._fit
         dataset = self._as_written
         if dataset is None:
+            return fit
+        return fit.once("as written", lambda: run(dataset, DoublyRobust(dataset), fit.target, fit.settings))
+
+    def _transported(self, population: Frame) -> Estimates:
+        if self._as_written is None:
             return super()._transported(population)
         # The other population may differ in the factor too, so it is needed as a covariate.
-        robust = DoublyRobust(dataset)
-        return transported(run(dataset, robust, self._fit.target, self._fit.settings), robust, population)
+        fit = self._with_covariates()
+        assert isinstance(fit.loss, DoublyRobust)
+        return transported(fit, fit.loss, population)
 
     def _comparisons(self) -> dict[str, Estimates]:
         fit = self._fit
