@@ -20,7 +20,8 @@ def group_means(values: Array, groups: Array, weight: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Strata(Record):
-    """Each row's place in a randomized design. A unit is what was assigned: a cluster, or else a row.
+    """Each row's place in a randomized design. A unit is a row or, where clusters were assigned, a cluster's rows in
+    one stratum and one arm.
 
     Attributes:
         code: Its stratum.
@@ -30,7 +31,8 @@ class Strata(Record):
         mass: What it counts for in `shares`.
         shares: Each arm's share of the mass in its stratum, n by arms.
         centred: Whether its stratum's mean can be taken out of its outcome.
-        independent: Whether only the design ties units together. It is false if clusters cut across units.
+        independent: Whether only the design ties units together. It is false if a cluster has several units.
+        by_cluster: Whether clusters were assigned.
         fixed: Whether the design fixed the strata's sizes. If not, their sampling adds to the variance.
     """
 
@@ -42,6 +44,7 @@ class Strata(Record):
     shares: Array
     centred: Array
     independent: bool = True
+    by_cluster: bool = False
     fixed: bool = True
 
     @property

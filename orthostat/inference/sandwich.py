@@ -60,16 +60,21 @@ class Influence:
 
     @property
     def stratified(self) -> bool:
-        """Whether the variance is the design's. Clusters that cut across its units get the usual sandwich."""
-        strata = self.rows.held.strata
-        return strata is not None and strata.independent
+        """Whether the variance is the design's. Any clusters but those that were assigned get the usual sandwich."""
+        held = self.rows.held
+        strata = held.strata
+        return strata is not None and (strata.independent or (strata.by_cluster and len(held.cluster_counts) == 1))
 
     def _within_strata(self) -> tuple[Array, Array]:
         held = self.rows.held
         assert held.strata is not None
         values, df = deviations(held.strata, held.weight, *self.terms(held))
-        totals = group_sums(values, held.strata.unit, held.strata.unit.max() + 1)
-        return totals.T @ totals * self._correction(len(held)), df
+        units = held.strata.unit
+        groups = units if held.strata.independent else held.unit
+        totals = group_sums(values, groups, groups.max() + 1)
+        # A cluster that spans strata has a unit in each, and those count as one.
+        distinct_share = np.count_nonzero(np.bincount(groups)) / np.count_nonzero(np.bincount(units))
+        return totals.T @ totals * self._correction(len(held)), df * distinct_share
 
     @property
     def _in_blocks(self) -> bool:

@@ -61,8 +61,20 @@ def deviations(strata: Strata, weight: Array, values: Array, leverage: Array) ->
     if not strata.fixed:
         # A total's square also holds the noise within its stratum, so that is counted less.
         within = within * np.sqrt(1 - 1 / sizes)[stratum] + (totals / sizes)[stratum]
-    between, stratum_share = _between_strata(totals, np.bincount(strata.code, weight)[:, None] * uses_stratum, paired)
-    by_unit = np.where(paired[stratum], (between / np.sqrt(sizes))[stratum], within)
+    stratum_weight = np.bincount(strata.code, weight)[:, None] * uses_stratum
+
+    def by_units(compared: Array) -> tuple[Array, Array]:
+        between, share = _between_strata(totals, stratum_weight, compared)
+        return np.where(compared[stratum], (between / np.sqrt(sizes))[stratum], within), share
+
+    by_unit, stratum_share = by_units(paired)
+    # Deviations within cells are at right angles to those between strata, which would hide a shared baseline's noise.
+    # So correlations come from treating a stratum alike in all the estimates, and each keeps its own variance.
+    paired_in_any = paired.any(1, keepdims=True) & uses_stratum
+    if (paired_in_any != paired).any():
+        alike, _ = by_units(paired_in_any)
+        length = np.linalg.norm(alike, axis=0)
+        by_unit = np.where(length > 0, alike * np.linalg.norm(by_unit, axis=0) / (length + TINY), by_unit)
 
     # Satterthwaite's, where each square loses the share of a degree that it gave to its mean.
     of_units = (~paired[stratum] * leverage**2 / np.maximum(1 - unit_share, ROUNDING)).sum(0)

@@ -57,7 +57,7 @@ def error_type(fit: Estimation) -> str:
         clusters = [f"{fit.dataset.unit} ({fit.dataset.nobs:,})"]
     kind = f"clustered by {' and '.join(clusters)}" if clusters else "heteroskedasticity-robust"
     strata = fit.prepared.held.strata
-    if strata is None or not strata.independent:
+    if strata is None or not (strata.independent or (strata.by_cluster and len(clusters) == 1)):
         return kind
     return f"{kind}, within strata of {' and '.join(fit.dataset.roles.strata)}"
 

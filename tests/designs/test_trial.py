@@ -94,6 +94,53 @@ def test_pairs_of_unequal_clusters_average_over_people(rng):
     assert covers(orthostat.cate("y ~ t", data, strata="block", cluster="village").ate().iloc[0], 0.9)
 
 
+@pytest.mark.parametrize("survey", [0, 0.6])
+def test_weights_that_depend_on_the_arm_give_each_blocks_weighted_means(rng, survey):
+    data = blocked(rng, [10] * 90)
+    share = data.groupby("block").t.transform("mean")
+    data["weight"] = rng.lognormal(0, survey, 900) / np.where(data.t, share, 1 - share)
+    cells = data.assign(total=data.weight * data.y).groupby(["block", "t"])[["total", "weight"]].sum().unstack()
+    means = cells["total"] / cells["weight"]
+    expected = np.average(means[1] - means[0], weights=cells["weight"].sum(axis=1))
+    assert answer(data, weights="weight")[0] == pytest.approx(expected)
+
+
+def villages(rng, sizes, rows):
+    data = blocked(rng, sizes, effect=0.5).rename_axis("village").reset_index()
+    return data, data.loc[data.index.repeat(rows)].reset_index(drop=True)
+
+
+@pytest.mark.parametrize("sizes", [[2] * 20, [10] * 4], ids=["pairs", "blocks"])
+def test_clusters_that_span_strata_count_once(rng, sizes):
+    data, people = villages(rng, sizes, 12)
+    whole = orthostat.cate("y ~ t", data, strata="block")
+    split = orthostat.cate("y ~ t", people.assign(wave=people.index % 2), strata=["block", "wave"], cluster="village")
+    # In pairs, the small-sample factors count the strata: 40 against 20.
+    assert_allclose(split.ate()[[*ANSWER, "df"]], whole.ate()[[*ANSWER, "df"]], rtol=0.03)
+    assert_allclose(split.randomization_test(), whole.randomization_test())
+
+
+def test_one_row_in_another_cluster_does_not_undo_the_design(rng):
+    data, people = villages(rng, [2] * 20, 12)
+    people.loc[0, "village"] = 1
+    assert_allclose(answer(people, cluster="village"), answer(data), rtol=0.1)
+
+
+def test_a_factor_that_varies_within_assigned_clusters_is_no_design(rng):
+    _, people = villages(rng, [20, 20], 12)
+    fit = quick("y ~ t | 1 | C(age)", people.assign(age=people.index % 6), cluster="village")
+    assert "Strata" not in fit.summary().facts
+
+
+def test_arms_share_the_baselines_noise_where_only_one_has_lone_units(rng):
+    """A block's estimates have variances 9/2 + 1/2 and 9/2 + 1, and share the 9/2."""
+    data = pd.DataFrame({"block": np.arange(5000) // 5, "t": [0, 0, 1, 1, 2] * 1000})
+    data["y"] = data.block % 7 + rng.normal(size=5000) * np.where(data.t == 0, 3, 1)
+    fit = orthostat.cate("y ~ C(t)", data, strata="block")
+    assert_allclose(1000 * fit.vcov(), [[5, 4.5], [4.5, 5.5]], rtol=0.15)
+    assert_allclose(fit.ate()[ANSWER].iloc[0], neyman(data))
+
+
 @pytest.fixture
 def three_arms(rng):
     """Arm 2 is absent from the first of four blocks, where arm 1 does most."""
@@ -138,6 +185,16 @@ def test_blocks_typed_as_a_control_are_strata(rng, sizes):
     estimate, std_error = answer(data)
     found = answer(data, "y ~ t | 1 | C(block)", strata=None)
     assert found[0] == pytest.approx(estimate) and found[1] == pytest.approx(std_error, rel=0.05)
+
+
+def test_a_control_taken_for_strata_is_still_a_benchmark_for_confounding(rng):
+    """Given as dummies, the blocks are ordinary controls."""
+    data = blocked(rng, [40] * 12, spread=0).eval("y = y - 1.3 * u")
+    dummies = pd.get_dummies(data.block, prefix="block", drop_first=True, dtype=int)
+    expected = quick(f"y ~ t | 1 | {' + '.join(dummies)}", data.join(dummies)).sensitivity([list(dummies)])
+    fit = quick("y ~ t | 1 | C(block)", data)
+    assert "Strata" in fit.summary().facts
+    assert fit.sensitivity("block")["outcome_share"].iloc[1] == pytest.approx(expected["outcome_share"].iloc[1], 0.05)
 
 
 @dropping

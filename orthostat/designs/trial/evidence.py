@@ -11,7 +11,7 @@ from orthostat.data.matrix import factor_levels
 from orthostat.data.sample import Sample
 from orthostat.data.strata import Strata, group_means
 from orthostat.designs.trial.balance import joint_p_value
-from orthostat.designs.trial.reading import by_weight, signed_weights, stratum_codes
+from orthostat.designs.trial.reading import by_weight, follows_clusters, signed_weights, stratum_codes
 from orthostat.fitting.folds import fold_of
 from orthostat.inference.sandwich import errors_of_sums
 
@@ -93,7 +93,10 @@ def block_factor(dataset: Dataset) -> str | None:
     for name in sorted(sizes, key=lambda name: -sizes[name]):
         if sizes[name] < max(NOTABLE_BIAS * np.sqrt(units), FEWEST_LEVELS) or variables[name].fill is not None:
             continue
-        if _has_every_arm(by_weight(sample, stratum_codes(sample, (name,)), sample.t, dataset.arms)):
+        code = stratum_codes(sample, (name,))
+        # Where clusters were assigned, what varies within them cannot have been the blocks.
+        splits_units = follows_clusters(sample, sample.t) and not follows_clusters(sample, code)
+        if not splits_units and _has_every_arm(by_weight(sample, code, sample.t, dataset.arms)):
             return name
     return None
 

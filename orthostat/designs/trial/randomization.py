@@ -45,26 +45,33 @@ def _draws(treated: Array, stratum: Array, chance: Array, count: int, rng: np.ra
         yield drawn
 
 
-def _chances(strata: Strata, first: Array, arm: int, known: bool) -> Array:
-    """Each unit's chance of the arm, given that it has the arm or the baseline."""
-    shares = strata.shares[first] if known else strata.counts[strata.code[first]]
-    return shares[:, arm] / (shares[:, arm] + shares[:, 0])
+def _units(sample: Sample, strata: Strata) -> Array:
+    """What is redrawn. An assigned cluster stays whole where it spans strata, less any rows that have another arm."""
+    return sample.unit * strata.arms + strata.arm if strata.by_cluster else strata.unit
 
 
 def _test(sample: Sample, strata: Strata, arm: int, known: bool, count: int, seed: int) -> tuple[float, float]:
     """The statistic and its p-value, on the rows of this arm and the baseline."""
-    _, first, unit = np.unique(strata.unit, return_index=True, return_inverse=True)
+    _, first, unit = np.unique(_units(sample, strata), return_index=True, return_inverse=True)
     totals = np.bincount(unit, sample.weight * _residuals(sample, strata)) / sample.weight.sum()
     treated = strata.arm[first] == arm
-    chance = _chances(strata, first, arm, known)
+    # A unit that spans strata is shuffled within the first of them.
+    stratum = pd.Series(strata.code).groupby(unit).min().to_numpy()
+    # Each unit's chance of the arm, given that it has the arm or the baseline.
+    if known:
+        chance = strata.shares[first, arm] / strata.shares[first][:, [0, arm]].sum(1)
+    else:
+        chance = np.bincount(stratum, treated)[stratum] / np.bincount(stratum)[stratum]
+    variance = chance * (1 - chance)
+    scaled = totals / np.where(variance > 0, variance, np.inf)
 
     def statistic(assigned: Array) -> Array:
-        return (assigned - chance) @ (totals / (chance * (1 - chance)))
+        return (assigned - chance) @ scaled
 
     found = statistic(treated)
     # A draw that ties the assignment counts as extreme, whatever the rounding.
     threshold = abs(found) - 1e-10 * np.abs(totals).sum() - TINY
-    draws = _draws(treated, strata.code[first], chance, count, np.random.default_rng(seed))
+    draws = _draws(treated, stratum, chance, count, np.random.default_rng(seed))
     extreme = sum(np.count_nonzero(np.abs(statistic(batch)) >= threshold) for batch in draws)
     return float(found), (extreme + 1) / (count + 1)
 

@@ -6,17 +6,21 @@ from typing import Any
 import numpy as np
 
 from orthostat.core.rows import TINY, Array, Rows
+from orthostat.data.clusters import between_share
 from orthostat.data.columns import distinct
 from orthostat.data.dataset import FEWEST_ROWS, Dataset, assemble, build
 from orthostat.data.roles import Roles
 from orthostat.data.sample import Sample
 from orthostat.data.strata import SMALL, Strata, group_means
 from orthostat.designs.steps import read_roles
+from orthostat.designs.trial.balance import joint_p_value
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.options import Call
 
 # The z statistic at which the bias of weighted shares is beyond chance.
 CLEAR_BIAS = 2.5
+# Weights are taken to depend on the arm below this p-value. It is small because a false alarm lets a bias in too.
+WEIGHTS_DIFFER = 0.001
 
 
 def without_strata_terms(roles: Roles) -> Roles:
@@ -38,23 +42,33 @@ def stratum_codes(sample: Sample, columns: tuple[str, ...]) -> Array:
     return code
 
 
-def _units(sample: Sample, cell: Array) -> tuple[Array, bool]:
-    """Clusters were the units if each lies in one stratum and one arm. Also, whether the units are independent."""
+def follows_clusters(sample: Sample, values: Array) -> bool:
+    """Whether most of the variance of `values` lies between clusters."""
+    return sample.cluster is not None and between_share(values, sample.cluster) > 0.5
+
+
+def _units(sample: Sample, code: Array, arm: Array, arms: int) -> tuple[Array, bool, bool]:
+    """Each row's unit; whether the units are independent; and whether they are clusters, or parts of them.
+
+    A cluster that was assigned can still span strata, or have a few rows of another arm. Each part is then a unit.
+    """
     rows = np.arange(len(sample))
     if sample.cluster is None:
-        return rows, True
-    _, first, cluster = np.unique(sample.cluster, return_index=True, return_inverse=True)
-    if (cell == cell[first][cluster]).all():
-        return cluster, len(sample.cluster_counts) == 1
-    return rows, False
+        return rows, True, False
+    cell = code * arms + arm
+    parts = np.unique(sample.cluster * np.int64(cell.max() + 1) + cell, return_inverse=True)[1]
+    if parts.max() + 1 == len(np.unique(sample.cluster)):
+        return parts, len(sample.cluster_counts) == 1, True
+    surprise = arm - group_means(arm[:, None], code, np.ones(len(sample)))[:, 0]
+    return (parts, False, True) if follows_clusters(sample, surprise) else (rows, False, False)
 
 
 def by_weight(sample: Sample, code: Array, arm: Array, arms: int) -> Strata:
     """The design, with each arm's share of its stratum's weight."""
-    unit, independent = _units(sample, code * arms + arm)
+    unit, independent, by_cluster = _units(sample, code, arm, arms)
     size = np.bincount(code[np.unique(unit, return_index=True)[1]])[code]
     shares = group_means(np.eye(arms)[arm], code, sample.weight)
-    return Strata(code, arm, unit, size, sample.weight, shares, size >= SMALL, independent)
+    return Strata(code, arm, unit, size, sample.weight, shares, size >= SMALL, independent, by_cluster)
 
 
 def _by_count(strata: Strata) -> Strata:
@@ -108,10 +122,27 @@ def _needs_counts(sample: Sample, weighted: Strata, counted: Strata) -> bool:
     return False
 
 
+def _weights_follow_arms(sample: Sample, counted: Strata) -> bool:
+    """Whether the units' weights depend on their arms, as inverse propensities and weights for non-response do.
+
+    Shares of the units are right only for weights fixed before assignment. Those are balanced like any covariate:
+    overall, along the arm's share, and along the stratum's mean weight.
+    """
+    unit_weight = np.bincount(counted.unit, sample.weight)[counted.unit, None]
+    mean_weight = group_means(unit_weight, counted.code, counted.mass)
+    p_values = []
+    for j, signed in enumerate(signed_weights(counted, counted.mass).T):
+        along = np.column_stack([np.ones(len(sample)), counted.shares[:, j + 1], np.log(mean_weight)])
+        p_values.append(joint_p_value(sample, counted, signed, j, unit_weight / mean_weight * along))
+    return min(p_values) * len(p_values) < WEIGHTS_DIFFER
+
+
 def _design(sample: Sample, code: Array, arm: Array, arms: int) -> Strata:
     weighted = by_weight(sample, code, arm, arms)
     counted = _by_count(weighted)
-    return counted if _needs_counts(sample, weighted, counted) else weighted
+    if _needs_counts(sample, weighted, counted) and not _weights_follow_arms(sample, counted):
+        return counted
+    return weighted
 
 
 def _arms_present(code: Array, arm: Array, arms: int) -> Array:
