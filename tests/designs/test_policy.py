@@ -107,7 +107,7 @@ def test_several_arms_and_doses():
     assert (learn(arms, "y ~ C(t) | x + z", cost=0).predict() == np.where(data.x > 0, 1, 2)).mean() > 0.9
     doses = data.assign(t=data.z + 0.3 * data.w).eval("y = w - (t - (x > 0) + 0.5) ** 2")
     doses["y"] += 0.5 * np.random.default_rng(1).normal(size=4000)
-    fit = orthostat.policy("y ~ t | x | w", doses, depth=1, doses=[0, -0.5, 0.5, 1])
+    fit = orthostat.policy("y ~ t | x | w", doses, depth=1, doses=[0, -0.5, 0.5, 1], folds=2)
     assert (fit.predict() == np.where(data.x > 0, 0.5, -0.5)).mean() > 0.95 and covers(fit.value().iloc[0], 0.25)
 
 

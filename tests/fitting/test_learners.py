@@ -58,7 +58,9 @@ def test_a_control_with_thousands_of_levels_removes_their_confounding():
     firm, quality, x = rng.integers(0, 3000, n), rng.normal(size=3000), rng.normal(size=n)
     t = 1 * (rng.random(n) < 1 / (1 + np.exp(-quality[firm])))
     data = pd.DataFrame({"y": t + 2 * quality[firm] + x + rng.normal(size=n), "t": t, "x": x, "firm": firm})
-    assert orthostat.cate("y ~ t | x | C(firm)", data).ate()["estimate"].iloc[0] == pytest.approx(1, abs=0.035)
+    with pytest.warns(orthostat.OrthostatWarning, match="Dropped 584 rows, whose levels of 'firm' lack an arm"):
+        fit = orthostat.cate("y ~ t | x | C(firm)", data)
+    assert fit.ate()["estimate"].iloc[0] == pytest.approx(1, abs=0.035)
 
 
 @pytest.mark.parametrize("learner", ["linear", "auto"])
