@@ -108,6 +108,17 @@ def test_a_bent_first_stage_shortens_the_interval():
     assert fit.first_stage().index[-1].startswith("z, curve")
 
 
+def test_a_curve_that_only_tells_of_exposure_is_not_used():
+    """The instrument is exposure times a shock, and exposure confounds. A spline in it would find 0.26 for 0."""
+    rng = np.random.default_rng(0)
+    shock, hidden, noise, log_exposure = rng.normal(size=(4, 5000))
+    exposure = np.exp(0.6 * log_exposure)
+    data = pd.DataFrame({"z": exposure * shock, "y": (exposure + hidden) / 2 + noise})
+    data["t"] = 0.3 * data.z + exposure + hidden
+    estimate = orthostat.cate("y ~ t", data, instrument="z").ate()["estimate"].iloc[0]
+    assert estimate == pytest.approx(data.y.cov(data.z) / data.t.cov(data.z))
+
+
 def test_compliers_are_described():
     rng = np.random.default_rng(0)
     old, z, chance = rng.random((3, 4000)) < [[0.3], [0.4], [0.1]]

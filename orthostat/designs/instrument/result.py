@@ -292,6 +292,7 @@ class InstrumentResult(EffectResult):
             story.method += sections.INVERTED
         if self._columns.curved:
             story.method += f" The first stage is a natural cubic spline in {', '.join(self._columns.curved)}."
+            story.answer.append(sections.curves(self._columns.curved))
         if self._columns.count > 1:
             story.method += f" The first-stage F is the effective one ({sections.OLEA.citation})."
             story.sources.append(sections.OLEA)

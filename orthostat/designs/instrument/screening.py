@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse, special
 
-from orthostat.core.rows import Array
+from orthostat.core.rows import TINY, Array
 from orthostat.data.absorb import is_nested
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Sample
@@ -16,7 +16,7 @@ from orthostat.designs.instrument.controls import Controls, lines
 from orthostat.designs.instrument.reading import Instrument, Instruments
 from orthostat.errors import OrthostatError, listing, warn
 from orthostat.inference.curves import natural_spline
-from orthostat.inference.sandwich import Influence
+from orthostat.inference.sandwich import Influence, errors_of_sums
 from orthostat.numerics.least_squares import LeastSquares
 from orthostat.numerics.levels import series
 
@@ -29,6 +29,8 @@ KNOTS = np.linspace(0.025, 0.975, 7)
 # It is used if it explains this many times what a line does, and chance would do so this seldom.
 WORTHWHILE = 1.25
 BY_CHANCE = 1e-4
+# It is not if the effects from the curve and from the line differ by more than chance would this seldom.
+DISAGREEING = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +149,7 @@ class _CurveSearch:
         return Controls(self.sample, series(self.sample.x, rich=True) if len(straight) else straight, levels=True)
 
     def __call__(self, values: Array, earlier: Array) -> Array:
-        """A natural spline's columns beyond the `earlier` instruments; none, if it adds little to the first stage."""
+        """A natural spline's columns beyond the `earlier` instruments; none, if it adds little or changes the effect."""
         knots = np.unique(np.quantile(values, KNOTS, method="nearest"))
         if len(knots) < 3:
             return earlier[:0]
@@ -172,4 +174,18 @@ class _CurveSearch:
         influence = Influence.given(sample, (pull * left_by_lines).T, fitted=self.controls.parameters + len(earlier))
         coef = pull @ treatment
         statistic = coef @ np.linalg.pinv(influence.covariance()[0]) @ coef
-        return added & (special.chdtrc(added.sum(), statistic) < BY_CHANCE)
+        is_real = special.chdtrc(added.sum(), statistic) < BY_CHANCE
+        return added & (is_real and self._agree(treatment - left, treatment - left_by_lines, treatment))
+
+    def _agree(self, by_curve: Array, by_lines: Array, treatment: Array) -> bool:
+        """Hausman's test that two predictions of the treatment give the same effect, however weak the lines are.
+
+        An instrument such as exposure times a shock is valid as a line, but a curve in it also tells of the exposure.
+        """
+        weight = self.sample.weight
+        outcome = self.controls.residual(self.sample.y * 1.0)
+        per_unit = by_curve * weight / (by_curve * weight @ treatment)
+        residual = outcome - (per_unit @ outcome) * treatment
+        contrast = by_lines * weight - (by_lines * weight @ treatment) * per_unit
+        error = errors_of_sums(self.sample, (contrast * residual)[:, None]).item()
+        return bool(special.chdtrc(1, (contrast @ residual / (error + TINY)) ** 2) > DISAGREEING)

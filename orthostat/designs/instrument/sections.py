@@ -32,6 +32,13 @@ LEAVING_OUT = (
 INVERTED = " Intervals and p-values invert Anderson and Rubin's test, so they hold however weak the instrument."
 
 
+def curves(names: Sequence[str]) -> str:
+    return (
+        f"The first stage follows a curve in {', '.join(names)}, which needs the instrument to be independent of all "
+        'else that moves the outcome, in its spread as well as its mean. learner="linear" keeps the line.'
+    )
+
+
 def weakness(found: str, bounded: bool, labels: Sequence[str]) -> str:
     """`labels` are the instruments that were read as numbers, and might be labels."""
     hint = "".join(f' If the values of {name!r} are labels, write "C({name})".' for name in labels)
