@@ -119,6 +119,21 @@ def test_a_curve_that_only_tells_of_exposure_is_not_used():
     assert estimate == pytest.approx(data.y.cov(data.z) / data.t.cov(data.z))
 
 
+@pytest.mark.parametrize("keywords", [{}, {"absorb": "unit"}], ids=["plain", "absorbed"])
+def test_the_error_does_not_grow_with_the_effect(keywords):
+    rng = np.random.default_rng(0)
+    w, z, hidden, noise = rng.normal(size=(4, 400))
+    wave = np.sin(2 * w)
+    data = pd.DataFrame({"w": w, "z": z + wave, "t": z + 3 * wave + hidden, "y": wave + hidden + noise})
+    data["unit"] = np.arange(400) // 4
+    none, large = (
+        orthostat.cate("y ~ t | 1 | w", data.assign(y=data.y + effect * data.t), instrument="z", **keywords).ate()
+        for effect in (0, 100)
+    )
+    assert covers(none.iloc[0], 0)
+    assert_allclose(large[["estimate", "std_error"]] - [100, 0], none[["estimate", "std_error"]], atol=1e-6)
+
+
 def test_compliers_are_described():
     rng = np.random.default_rng(0)
     old, z, chance = rng.random((3, 4000)) < [[0.3], [0.4], [0.1]]

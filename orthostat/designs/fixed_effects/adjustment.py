@@ -116,6 +116,11 @@ def learn(adjustments: Sequence[Adjustment], sample: Sample, crossfit: CrossFitt
     """The sample, carrying all that the adjustments read. The last adjustment is of what identifies the effect."""
     if adjustments:
         sample = absorb_trends(sample, adjustments[-1].variables, crossfit)
+    return fit(adjustments, sample, crossfit)
+
+
+def fit(adjustments: Sequence[Adjustment], sample: Sample, crossfit: CrossFitter) -> Sample:
+    """The same, with the fixed effects as they stand."""
     residuals = []
     for adjustment in adjustments:
         learner = crossfit.learners[adjustment.nuisance.learner]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from orthostat.core.risk import LOGISTIC, SQUARE
-from orthostat.core.rows import Array, Rows
+from orthostat.core.rows import TINY, Array, Rows
 from orthostat.data.dataset import Dataset
 from orthostat.data.sample import Quantity, Sample
 from orthostat.designs.fixed_effects import terms
@@ -21,10 +21,13 @@ from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.loss import Scores
 from orthostat.fitting.nuisance import Nuisance, mean_outcome, mean_treatment
 from orthostat.fitting.population import Population
-from orthostat.numerics.least_squares import NEGLIGIBLE
+from orthostat.numerics.least_squares import NEGLIGIBLE, LeastSquares
 
 # The bias of two-stage least squares is under sqrt(k / F) standard errors. It is used from this F / k on.
 F_PER_INSTRUMENT = 20
+# A first slope is half-way from least squares to the instruments' own where their F is this.
+HALF_TRUSTED = 4
+NET_OUTCOME = "mean outcome net of the treatment"
 
 
 class PartiallyLinear(Instrumented):
@@ -32,6 +35,9 @@ class PartiallyLinear(Instrumented):
 
     Where the learners are `flexible`, the covariates' parts are cross-fitted. Otherwise the covariates are controls,
     and with few and strong instruments this is two-stage least squares exactly.
+
+    A model of Y itself must learn the effect times E[T | x] over again, and its error there grows with the effect. So
+    where `net`, the model is of Y - b T for a first slope b, and y is its residual plus b t.
 
     Attributes:
         slopes: Each instrument's weight in z.
@@ -43,10 +49,12 @@ class PartiallyLinear(Instrumented):
         "weighted by how far the instrument moves them"
     )
 
-    def __init__(self, dataset: Dataset, columns: Columns, flexible: bool) -> None:
+    def __init__(self, dataset: Dataset, columns: Columns, flexible: bool, net: bool) -> None:
         super().__init__()
         self.columns = columns
         self.flexible = flexible
+        self.net = net
+        self.first_slope = Quantity("first slope")
         self.many = columns.many
         self.names = ["leave-out prediction"] if self.many else columns.names
         self.slopes = np.ones(1)
@@ -58,10 +66,31 @@ class PartiallyLinear(Instrumented):
         binary = not self.many and np.isin(self.columns.dense, (0, 1)).all() and len(self.names) == 1
         self.mean_treatment = mean_treatment(LOGISTIC if dataset.arms else SQUARE)
         mean_instrument = Nuisance("mean instrument", "treatment", self.instruments, LOGISTIC if binary else SQUARE)
-        return [mean_outcome(dataset), self.mean_treatment, mean_instrument]
+        outcome = Nuisance(NET_OUTCOME, "outcome", self._net_outcome) if self.net else mean_outcome(dataset)
+        return [outcome, self.mean_treatment, mean_instrument]
+
+    def _net_outcome(self, sample: Sample) -> Array:
+        return sample.y - self.first_slope(sample)[:, 0] * sample.t
+
+    def _with_first_slope(self, sample: Sample, crossfit: CrossFitter) -> Sample:
+        """From the means of T and the instruments. Like Fuller's estimate, it stays tame however weak they are."""
+        slope = 0.0
+        if self.net:
+            _, mean_treatment, mean_instrument = self.nuisances
+            controls = Controls(sample, lines(sample), levels=False)
+            weight = sample.weight * crossfit.held_out(sample)
+            instruments = controls.residual((self.instruments(sample) - mean_instrument(sample)).T)
+            surprise = controls.residual(sample.t - mean_treatment(sample)[:, 0])
+            predicted = surprise - LeastSquares(instruments, weight).residual(surprise)
+            pull = weight * (predicted + surprise * HALF_TRUSTED * len(instruments) / len(sample))
+            reduced_form, first_stage = controls.residual(np.vstack([sample.y, sample.t])) @ pull
+            slope = reduced_form / (first_stage + TINY)
+        return sample.carrying(self.first_slope, np.full((len(sample), 1), slope))
 
     def _learn(self, sample: Sample, crossfit: CrossFitter) -> Sample:
-        return crossfit(Rows(sample), *self.nuisances).held
+        outcome, *others = self.nuisances
+        sample = self._with_first_slope(crossfit(Rows(sample), *others).held, crossfit)
+        return crossfit(Rows(sample), outcome).held
 
     def _control_terms(self, sample: Sample) -> Array:
         if not self.flexible:
@@ -78,9 +107,11 @@ class PartiallyLinear(Instrumented):
     def _variables(self, sample: Sample) -> Array:
         """Y, T and then each instrument, less anything learned of them: variables by n."""
         variables = np.vstack([sample.y, sample.t, self.instruments(sample).T]).astype(float)
-        return (
-            variables - np.hstack([nuisance(sample) for nuisance in self.nuisances]).T if self.flexible else variables
-        )
+        if not self.flexible:
+            return variables
+        means = np.hstack([nuisance(sample) for nuisance in self.nuisances]).T
+        means[0] += self.first_slope(sample)[:, 0] * means[1]
+        return variables - means
 
     def _combined(self, sample: Sample) -> Array:
         variables = self._variables(sample)
@@ -106,7 +137,9 @@ class PartiallyLinear(Instrumented):
             linear = Controls(sample, lines(sample), levels=True)
             self.leave_out = self._leaving_out(sample, self.columns.blocks(linear), linear, sample.t * 1.0)
             instruments = self.leave_out.instrument[None]
-        sample = self._learn(sample.carrying(self.instruments, instruments.T), crossfit)
+        sample = sample.carrying(self.instruments, instruments.T)
+        if self.flexible:
+            sample = self._learn(sample, crossfit)
 
         stages = self.regressions(sample)
         if (stages.instruments.var(1) < NEGLIGIBLE * sample.within(instruments).var(1)).any():

@@ -27,7 +27,7 @@ from orthostat.diagnostics.balance import balance_check
 from orthostat.diagnostics.checks import Check, variation_check
 from orthostat.diagnostics.rates import Rates
 from orthostat.errors import OrthostatError, listing, quietly, warn
-from orthostat.fitting.learners import choose_learners
+from orthostat.fitting.learners import choose_learners, chosen_learner
 from orthostat.fitting.population import Population
 from orthostat.inference.estimates import Estimates
 from orthostat.inference.groups import gate
@@ -325,7 +325,9 @@ def _choose_loss(call: Call, dataset: Dataset, instruments: Instruments) -> tupl
         return replace(dataset, rows=rows), loss, columns
     has_covariates = sample.x.width > 0 or sample.levels is not None
     flexible = has_covariates and not all(learner.unpenalized for learner in learners.values())
-    return dataset, PartiallyLinear(dataset, columns, flexible), columns
+    # The user's own learner gets the outcome as it is, which may be a classifier's labels.
+    net = chosen_learner(call.learner, "outcome") == "auto" and not dataset.encoder.binary_outcome
+    return dataset, PartiallyLinear(dataset, columns, flexible, net), columns
 
 
 def estimate(call: Call, dataset: Dataset, names: tuple[str, ...], factors: set[str]) -> InstrumentResult:

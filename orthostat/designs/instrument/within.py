@@ -13,11 +13,11 @@ from orthostat.designs.fixed_effects.adjustment import Adjustment
 from orthostat.designs.fixed_effects.leverage import restored
 from orthostat.designs.instrument.controls import Controls
 from orthostat.designs.instrument.equations import Errors
-from orthostat.designs.instrument.linear import PartiallyLinear
+from orthostat.designs.instrument.linear import NET_OUTCOME, PartiallyLinear
 from orthostat.designs.instrument.screening import Columns
 from orthostat.fitting.crossfit import CrossFitter
 from orthostat.fitting.loss import Scores
-from orthostat.fitting.nuisance import OUTCOME, TREATMENT, Nuisance
+from orthostat.fitting.nuisance import TREATMENT, Nuisance
 from orthostat.fitting.population import EVERYONE
 
 INSTRUMENT_WEIGHTED = replace(EVERYONE, label="instrument-weighted")
@@ -40,19 +40,21 @@ class InstrumentedWithin(PartiallyLinear):
     def __init__(self, dataset: Dataset, columns: Columns, flexible: bool) -> None:
         self.adjustments: list[Adjustment] = []
         self.mixing = Quantity("mixing")
-        super().__init__(dataset, columns, flexible)
+        super().__init__(dataset, columns, flexible, net=True)
 
     def _request(self, dataset: Dataset) -> list[Nuisance]:
         instruments = [partial(_instrument, self.instruments, j) for j in range(len(self.names))]
         self.adjustments = [
-            Adjustment("mean outcome", "outcome", [OUTCOME]),
+            Adjustment(NET_OUTCOME, "outcome", [self._net_outcome]),
             Adjustment("mean treatment", "treatment", [TREATMENT]),
             Adjustment("mean instrument", "treatment", instruments),
         ]
         return [own.nuisance for own in self.adjustments]
 
     def _learn(self, sample: Sample, crossfit: CrossFitter) -> Sample:
-        return adjustment.learn(self.adjustments, sample, crossfit)
+        outcome, *others = self.adjustments
+        sample = self._with_first_slope(adjustment.learn(others, sample, crossfit), crossfit)
+        return adjustment.fit([outcome], sample, crossfit)
 
     def _control_terms(self, sample: Sample) -> Array:
         return adjustment.controls(sample, self.adjustments)
