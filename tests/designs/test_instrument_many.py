@@ -112,12 +112,25 @@ def test_heterogeneity_and_the_summary_name_the_weak_group():
     fit = quick("y ~ t | g", unmoved_group(np.random.default_rng(0), 600), instrument="z")
     with pytest.warns(OrthostatWarning, match="weak where g is 'b'"):
         assert fit.heterogeneity()["p_value"].iloc[0] > 0.05
-    with pytest.warns(OrthostatWarning, match="weak where g is 'b'.*assume a strong"):
-        fit.predict_interval()
+    with pytest.warns(OrthostatWarning, match="weak where g is 'b'.*far off"):
+        fit.predict()
     assert "weak where g is 'b'" in " ".join(str(fit.summary()).split())
     with quietly():
         (lines,) = fit.plot("effect").axes[0].collections
     assert all(np.isfinite(ends).all() and len(ends) == 2 for ends in lines.get_segments())
+
+
+def test_predictions_are_unbounded_in_a_group_with_no_first_stage():
+    """Nothing in the data tells that the effect in group b is 3."""
+    data = unmoved_group(np.random.default_rng(0), 600)
+    data["y"] += 2 * data.t * (data.g == "b")
+    fit = quick("y ~ t | g", data, instrument="z")
+    with pytest.warns(OrthostatWarning, match="weak where g is 'b'"):
+        own = fit.predict_interval()
+    with quietly():
+        new = fit.predict_interval(pd.DataFrame({"g": ["b", "a", None]}))
+    assert (np.isinf(own["conf_high"]) == (data.g == "b")).all()
+    assert holds(new, [3, 1, 1]).tolist() == [True, True, False] and new.iloc[2].isna().all()
 
 
 def test_effects_by_a_modifier_that_changes_within_units():

@@ -1,20 +1,20 @@
 """Fit an effect with instruments, and say how far they can be trusted."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from orthostat.core.rows import Array
+from orthostat.data.columns import as_frame
 from orthostat.data.dataset import Dataset
 from orthostat.designs.fixed_effects.checks import WithinRates, clustering_checks, overlap_within
 from orthostat.designs.fixed_effects.loss import require_variation_within
 from orthostat.designs.fixed_effects.result import needs_learners, trend_facts
-from orthostat.designs.instrument import compliers, many, sections
+from orthostat.designs.instrument import compliers, many, sections, weak_groups
 from orthostat.designs.instrument.linear import PartiallyLinear
 from orthostat.designs.instrument.losses import Compliers, Instrumented
 from orthostat.designs.instrument.ratios import STRONG, WEAK, Ratios
@@ -26,11 +26,10 @@ from orthostat.designs.steps import cross_fit, finished
 from orthostat.diagnostics.balance import balance_check
 from orthostat.diagnostics.checks import Check, variation_check
 from orthostat.diagnostics.rates import Rates
-from orthostat.errors import OrthostatError, listing, quietly, warn
+from orthostat.errors import OrthostatError, quietly, warn
 from orthostat.fitting.learners import choose_learners, chosen_learner
 from orthostat.fitting.population import Population
 from orthostat.inference.estimates import Estimates
-from orthostat.inference.groups import gate
 from orthostat.inference.textbook import least_squares
 from orthostat.inference.tidy import critical_value, require_level
 from orthostat.options import Call, Frame
@@ -38,9 +37,6 @@ from orthostat.report.document import Block, Section
 from orthostat.results.base import on_cores
 from orthostat.results.effects import EffectResult
 from orthostat.results.writer import Story, Writer
-
-# The most modifiers whose groups are searched for a weak first stage.
-MOST_SEARCHED = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -177,14 +173,31 @@ class InstrumentResult(EffectResult):
         sample = self._fit.rows.held
         if not target.selects and (sample.absorbed or not sample.modifier_count or not target.parametric):
             return self.blp(None if target.varies or not target.parametric else [], level=level)
-        self._warn_of_weakness()
+        self._warn_of_weakness("These intervals assume a strong instrument. Those of `gate` and `blp` do not.")
         return super().tidy(level)
 
     @on_cores
+    def predict(self, new: Frame | None = None) -> Any:
+        """The effect at each row of `new`, by default the rows used. It warns of any weak group.
+
+        A row with a missing modifier or an unseen level gets NaN. A Dask DataFrame gives a lazy result.
+        """
+        self._warn_of_weakness("Such predictions can be far off: see `predict_interval`.")
+        return super().predict(new)
+
+    @on_cores
     def predict_interval(self, new: Frame | None = None, joint: bool = False, level: float = 0.95) -> pd.DataFrame:
-        """The tidy table of `predict`. It needs a strong instrument, and warns where there is none."""
-        self._warn_of_weakness()
-        return super().predict_interval(new, joint, level)
+        """The tidy table of `predict`. Where the first stage is weak, in a row's group or on average, the row's
+        interval is widened to hold that Anderson-Rubin set."""
+        self._warn_of_weakness("The intervals and p-values allow for that; the estimates and standard errors do not.")
+        table = super().predict_interval(new, joint, level)
+        if self._weakness:
+            weak_groups.widen(table, np.ones(len(table), bool), self._ratio.tidy(level).iloc[0])
+        used = self._fit.prepared.held.own_rows()
+        for groups in self._searched:
+            values = weak_groups.column_of(used, groups.name) if new is None else as_frame(new)[groups.name]
+            groups.widen(table, values, self._fit.scored.held, joint, level)
+        return table
 
     def rates(self) -> Rates:
         """The rate diagnostics."""
@@ -216,21 +229,15 @@ class InstrumentResult(EffectResult):
     @property
     def _weak_groups(self) -> str:
         """A sentence on the modifiers' groups that have a weak first stage; empty if there are none."""
+        return sections.weak_groups(list(map(str, self._searched))) if self._searched else ""
 
-        def search() -> str:
-            found = []
-            for name in self._fit.dataset.roles.modifiers.variables[:MOST_SEARCHED]:
-                with suppress(OrthostatError), quietly():
-                    groups = cast(Ratios, gate(self._fit, name, 4, self._population(None))[0])
-                    if len(weak := groups.index[~(groups.strength >= WEAK)]):
-                        found.append(f"{name} is {listing(weak)}")
-            return sections.weak_groups(found) if found else ""
+    @property
+    def _searched(self) -> list[weak_groups.WeakGroups]:
+        return self._fit.once("weak groups", lambda: weak_groups.search(self._fit, self._population(None)))
 
-        return self._fit.once("weak groups", search)
-
-    def _warn_of_weakness(self) -> None:
+    def _warn_of_weakness(self, consequence: str) -> None:
         if reason := self._weakness or self._weak_groups:
-            warn(f"{reason} These intervals assume a strong instrument. Those of `gate` and `blp` do not.")
+            warn(f"{reason} {consequence}")
 
     # The summary, the report and tables.
 

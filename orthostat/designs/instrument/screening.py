@@ -149,7 +149,7 @@ class _CurveSearch:
         return Controls(self.sample, series(self.sample.x, rich=True) if len(straight) else straight, levels=True)
 
     def __call__(self, values: Array, earlier: Array) -> Array:
-        """A natural spline's columns beyond the `earlier` instruments; none, if it adds little or changes the effect."""
+        """A natural spline's columns beyond the `earlier` ones; none, if it adds little or changes the effect."""
         knots = np.unique(np.quantile(values, KNOTS, method="nearest"))
         if len(knots) < 3:
             return earlier[:0]
