@@ -153,6 +153,16 @@ def test_numbered_judges_that_were_read_as_a_number_are_pointed_out():
         orthostat.cate("y ~ t", data.rename(columns={"judge": "j"}), instrument="j")
 
 
+@pytest.mark.parametrize(
+    ("name", "columns"), [("judgeid", 4), ("judge_code", 4), ("miles_to_doctor", 1), ("cases_per_judge", 1)]
+)
+def test_a_name_tells_labels_from_amounts(name, columns):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({name: np.arange(200) % 5, "y": rng.normal(size=200)})
+    data["t"] = 2 * data[name] + rng.normal(size=200)
+    assert len(orthostat.cate("y ~ t", data, instrument=name).first_stage()) == columns
+
+
 def test_a_band_over_a_weak_range_is_scheffes():
     fit = orthostat.cate("y ~ t", unmoved_group(np.random.default_rng(0)), instrument="z")
     with quietly():

@@ -17,8 +17,11 @@ from orthostat.designs.fixed_effects.panel import words
 from orthostat.errors import OrthostatError
 
 FACTOR = re.compile(r"\s*C\(\s*`?(?P<column>.+?)`?\s*\)\s*")
-# Whole numbers in a column whose name ends in one of these are labels.
-LABEL_WORDS = {"id", "judge", "examiner", "caseworker", "officer", "prosecutor", "doctor", "physician"}
+# Whole numbers are labels in a column whose name ends as `office id`, `judge`, `judgeid` or `judge no` does.
+PEOPLE = "judge|examiner|caseworker|officer|prosecutor|doctor|physician"
+LABEL = re.compile(rf"\b(id|({PEOPLE}) ?(id|code|no|num|number)?)$")
+# They are amounts in one such as `miles to doctor` or `cases per judge`.
+AMOUNT = re.compile(r"\b(to|from|per|as|dist|distance)\b")
 
 
 def columns_of(given: Any, frame: pd.DataFrame) -> tuple[Any, set[str]]:
@@ -37,7 +40,8 @@ def columns_of(given: Any, frame: pd.DataFrame) -> tuple[Any, set[str]]:
 def _is_factor(column: pd.Series, levels: pd.Index, declared: set[str]) -> bool:
     if column.name in declared or not Variable.learn(column, ()).numeric:
         return True
-    names_people = not LABEL_WORDS.isdisjoint(words(str(column.name))[-1:])
+    name = " ".join(words(str(column.name)))
+    names_people = bool(LABEL.search(name)) and not AMOUNT.search(name)
     return names_people and pd.api.types.is_numeric_dtype(levels) and are_whole(levels)
 
 
