@@ -27,6 +27,8 @@ MOST_LEVERAGE = 0.99
 CLEAR_SPREAD = 2.5
 # By chance, one adjustment's standard error can be below another's by about this over the number of units.
 CHANCE_GAIN = 10
+# What a regression must save of the standard error where the data only look randomized.
+WORTHWHILE_GAIN = 0.02
 
 
 def _inverse(gram: Array, scale: float) -> Array:
@@ -136,6 +138,11 @@ def candidates(sample: Sample, strata: Strata, predictions: Array, index: pd.Ind
     return found
 
 
+def gain(estimates: Estimates, over: Estimates) -> float:
+    """The mean share by which the standard errors are smaller."""
+    return float(np.log((over.std_error + TINY) / (estimates.std_error + TINY)).mean())
+
+
 def most_precise(options: list[Estimates], units: int) -> Estimates:
     """The first, unless a later one's standard errors are smaller by more than chance would make them.
 
@@ -143,7 +150,6 @@ def most_precise(options: list[Estimates], units: int) -> Estimates:
     """
     best = options[0]
     for other in options[1:]:
-        gain = np.log((best.std_error + TINY) / (other.std_error + TINY)).mean()
-        if gain > CHANCE_GAIN / units:
+        if gain(other, best) > CHANCE_GAIN / units:
             best = other
     return best

@@ -11,7 +11,7 @@ from orthostat.data.sample import Levels, Sample
 from orthostat.data.strata import Strata
 from orthostat.designs.steps import finished
 from orthostat.designs.trial import sections
-from orthostat.designs.trial.adjustment import candidates, most_precise
+from orthostat.designs.trial.adjustment import WORTHWHILE_GAIN, candidates, gain, most_precise
 from orthostat.designs.trial.attrition import assigned_rows, attrition_table
 from orthostat.designs.trial.balance import balance_table
 from orthostat.designs.trial.evidence import block_factor, is_balanced, looks_randomized, pooled_design
@@ -150,7 +150,9 @@ class TrialResult(ArmsResult):
         if population != EVERYONE or np.isnan(of_scores.estimate).any():
             return of_scores
         units = self._fit.dataset.units.sum()
-        return self._fit.once("adjusted average", lambda: most_precise([*self._regressions(), of_scores], units))
+        best = self._fit.once("adjusted average", lambda: most_precise([*self._regressions(), of_scores], units))
+        # Confounding too faint to detect biases a regression more than the scores, so it has to earn that risk.
+        return best if self._known_assignment or gain(best, of_scores) > WORTHWHILE_GAIN else of_scores
 
     @property
     def _known_assignment(self) -> bool:
