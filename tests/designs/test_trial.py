@@ -94,11 +94,15 @@ def test_pairs_of_unequal_clusters_average_over_people(rng):
     assert covers(orthostat.cate("y ~ t", data, strata="block", cluster="village").ate().iloc[0], 0.9)
 
 
-@pytest.mark.parametrize("survey", [0, 0.6])
-def test_weights_that_depend_on_the_arm_give_each_blocks_weighted_means(rng, survey):
+@pytest.mark.parametrize(
+    "weight",
+    ["1 / chance", "exp(0.6 * x + 0.2 * y) / chance", "exp(0.7 * x + 0.1 * u * t)"],
+    ids=["inverse propensities", "tied to outcomes", "faintly"],
+)
+def test_weights_that_depend_on_the_arm_give_each_blocks_weighted_means(rng, weight):
     data = blocked(rng, [10] * 90)
-    share = data.groupby("block").t.transform("mean")
-    data["weight"] = rng.lognormal(0, survey, 900) / np.where(data.t, share, 1 - share)
+    data["chance"] = data.groupby(["block", "t"]).t.transform("size") / 10
+    data["weight"] = data.eval(weight)
     cells = data.assign(total=data.weight * data.y).groupby(["block", "t"])[["total", "weight"]].sum().unstack()
     means = cells["total"] / cells["weight"]
     expected = np.average(means[1] - means[0], weights=cells["weight"].sum(axis=1))
@@ -290,6 +294,14 @@ def test_the_default_is_as_precise_as_lin_and_more_so_with_curves(rng, keywords)
 
     assert max(ratio(simple_trial(rng)) for _ in range(4)) < 1.03
     assert ratio(simple_trial(rng, 300).eval("y = y + 3 * abs(c)")) < 0.65
+
+
+def test_faint_confounding_does_not_bring_in_a_regression_that_saves_nothing(rng):
+    data = pd.DataFrame(rng.normal(size=(400, 2)), columns=["a", "b"])
+    data["t"] = 1 * (0.3 * data.a**2 + rng.logistic(size=400) > 0.3)
+    data["y"] = data.t + 0.2 * data.a**2 + data.b + rng.normal(size=400)
+    fit = orthostat.cate("y ~ t | 1 | a + b", data)
+    assert fit._regressions() and "Adjustment" not in fit.summary().facts
 
 
 def test_the_adjusted_average_allows_for_sampling_the_covariates(rng):

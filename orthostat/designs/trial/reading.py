@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from orthostat.core.rows import TINY, Array, Rows
+from orthostat.core.rows import TINY, Array, Rows, group_sums
 from orthostat.data.clusters import between_share
 from orthostat.data.columns import distinct
 from orthostat.data.dataset import FEWEST_ROWS, Dataset, assemble, build
@@ -19,6 +19,8 @@ from orthostat.options import Call
 
 # The z statistic at which the bias of weighted shares is beyond chance.
 CLEAR_BIAS = 2.5
+# The z statistic from which outcomes are taken to go with weights. A weaker tie leaves a bias below the error.
+RELATED = 2
 # Weights are taken to depend on the arm below this p-value. It is small because a false alarm lets a bias in too.
 WEIGHTS_DIFFER = 0.001
 
@@ -122,6 +124,19 @@ def _needs_counts(sample: Sample, weighted: Strata, counted: Strata) -> bool:
     return False
 
 
+def _outcomes_follow_weights(sample: Sample, counted: Strata) -> bool:
+    """Whether the outcome, or any arm's effect, has a slope on the units' weights. If not, a ratio has no bias."""
+    log_weight = np.log(np.bincount(counted.unit, sample.weight))[counted.unit, None]
+    log_weight -= np.average(log_weight, axis=0, weights=counted.mass)
+    arms = np.eye(counted.arms)[counted.arm, 1:]
+    columns = np.column_stack([arms, sample.y, log_weight, arms * log_weight])
+    columns -= group_means(columns, counted.code, counted.mass)
+    surprise, others = np.hsplit(columns * np.sqrt(counted.mass)[:, None], [counted.arms - 1])
+    others = others - surprise @ np.linalg.lstsq(surprise, others)[0]
+    scores = group_sums(others[:, :1] * others[:, 1:], counted.code, counted.code.max() + 1)
+    return bool((np.abs(scores.sum(0)) > RELATED * np.linalg.norm(scores, axis=0)).any())
+
+
 def _weights_follow_arms(sample: Sample, counted: Strata) -> bool:
     """Whether the units' weights depend on their arms, as inverse propensities and weights for non-response do.
 
@@ -140,9 +155,8 @@ def _weights_follow_arms(sample: Sample, counted: Strata) -> bool:
 def _design(sample: Sample, code: Array, arm: Array, arms: int) -> Strata:
     weighted = by_weight(sample, code, arm, arms)
     counted = _by_count(weighted)
-    if _needs_counts(sample, weighted, counted) and not _weights_follow_arms(sample, counted):
-        return counted
-    return weighted
+    ratio_is_biased = _needs_counts(sample, weighted, counted) and _outcomes_follow_weights(sample, counted)
+    return counted if ratio_is_biased and not _weights_follow_arms(sample, counted) else weighted
 
 
 def _arms_present(code: Array, arm: Array, arms: int) -> Array:
