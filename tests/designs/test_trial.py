@@ -296,12 +296,16 @@ def test_the_default_is_as_precise_as_lin_and_more_so_with_curves(rng, keywords)
     assert ratio(simple_trial(rng, 300).eval("y = y + 3 * abs(c)")) < 0.65
 
 
-def test_faint_confounding_does_not_bring_in_a_regression_that_saves_nothing(rng):
-    data = pd.DataFrame(rng.normal(size=(400, 2)), columns=["a", "b"])
-    data["t"] = 1 * (0.3 * data.a**2 + rng.logistic(size=400) > 0.3)
-    data["y"] = data.t + 0.2 * data.a**2 + data.b + rng.normal(size=400)
-    fit = orthostat.cate("y ~ t | 1 | a + b", data)
-    assert fit._regressions() and "Adjustment" not in fit.summary().facts
+def test_faint_curved_confounding_biases_the_default_less_than_lins_regression(rng):
+    """Lin's has a bias of about 0.11, and the tests of randomization seldom notice."""
+
+    def bias_removed():
+        data = pd.DataFrame(rng.normal(size=(400, 4)), columns=list("abcd"))
+        data["t"] = 1 * (0.3 * data.a**2 + rng.logistic(size=400) > 0.3)
+        data["y"] = data.t + 0.2 * data.a**2 + data.b + rng.normal(size=400)
+        return lin(data, list("abcd"))[0] - answer(data, "y ~ t | 1 | a + b + c + d", strata=None)[0]
+
+    assert np.median([bias_removed() for _ in range(7)]) > 0.02
 
 
 def test_the_adjusted_average_allows_for_sampling_the_covariates(rng):
