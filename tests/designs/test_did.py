@@ -491,3 +491,12 @@ def test_a_law_in_a_few_states_is_flagged():
 def test_a_trait_that_sets_one_treated_unit_apart_is_no_cluster():
     data = state_law(40, counties=1).assign(D=lambda d: d.year * (d.id == 0), seats=lambda d: -(-d.id // 3))
     assert did("y ~ D", data).summary().facts["Standard errors"] == "clustered by id (40)"
+
+
+def test_enough_quiet_treated_units_keep_the_textbook_error():
+    outcomes = np.random.default_rng(0).standard_t(3, size=(330, 2))
+    outcomes[:30] *= 0.5
+    changes = np.diff(outcomes)[:, 0]
+    welch = np.sqrt(changes[:30].var(ddof=1) / 30 + changes[30:].var(ddof=1) / 300)
+    found = did("y ~ t", untreated_panel(outcomes, np.repeat([1, 99], [30, 300]))).ate()["std_error"].iloc[0]
+    assert found == pytest.approx(welch, rel=0.03)

@@ -17,6 +17,8 @@ from orthostat.inference.sandwich import Influence, covariance_of_sums
 
 # In judging an average's own noise, the controls count for as much as this many more treated clusters.
 PRIOR_CLUSTERS = 4
+# With this many degrees of freedom, the treated clusters' noise is judged from them alone.
+ENOUGH_EVIDENCE = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +98,14 @@ class Aggregator:
     def _shortfall(self, pooling: sparse.csc_array, treated: sparse.sparray, found: Array) -> Array:
         """Some of the gap, where the variance `found` among the treated is below what the controls' noise would give.
 
-        With heavy tails, as for a rare event, most samples lack the few values that make up most of the variance.
+        A few clusters are often quiet by chance. For a rare event, so are many: most samples lack
+        the few values that make up most of the variance.
         """
         # A cluster with a noisy history shows that in its own residual.
         expected = self._borrowed_covariance(pooling, (treated != 0) * 1.0, np.minimum(self._noise.scale, 1))
         variances = np.diag(expected)
         evidence = self._noise.worth * (effective_counts(treated) - 1)
-        trust_in_controls = PRIOR_CLUSTERS / (PRIOR_CLUSTERS + evidence)
+        trust_in_controls = np.maximum(1 - evidence / ENOUGH_EVIDENCE, 0)
         scale = np.sqrt(trust_in_controls * np.maximum(variances - found, 0) / (variances + TINY))
         return expected * np.outer(scale, scale)
 

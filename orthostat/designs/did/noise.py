@@ -74,6 +74,11 @@ def relative_variances(layout: Layout, sample: Sample) -> tuple[Array, Array]:
     return variance, from_history**2 / np.maximum(degrees, 1)
 
 
+def _is_rare_event(y: Array) -> bool:
+    """Whether most outcomes are the same. A sample with few events then understates both its mean and its noise."""
+    return bool(np.mean(y == np.median(y)) > 0.5)
+
+
 def _control_changes(cells: Cells, clusters: sparse.csr_array, chosen: Array) -> tuple[Array, Array]:
     """Some control clusters' mean residual changes in the chosen cells, and 1 where they have one: donors by cells."""
     donors = np.flatnonzero(clusters @ sum(np.abs(side.weight[:, chosen]).sum(1) for side in cells.controls))
@@ -94,7 +99,8 @@ class Noise:
         covariance: Of a typical control cluster's changes, across those cells.
         scale: Each cluster's standard deviation over the typical one's.
         inverse_df: Of that ratio.
-        worth: What one cluster tells of a variance, as a share of what it would with normal noise: 2 / (kurtosis - 1).
+        worth: What one cluster tells of a variance, beside one with normal noise. For a rare event it is
+            2 / (kurtosis - 1), and otherwise 1.
     """
 
     thin: Array
@@ -114,7 +120,7 @@ class Noise:
         covariance = changes.T @ changes / np.maximum(seen.T @ seen, 1)
         fourth_moments = (changes**4).sum(0) / np.maximum(seen.sum(0), 1)
         kurtosis = fourth_moments.sum() / ((np.diag(covariance) ** 2).sum() + TINY)
-        worth = 2 / max(kurtosis - 1, 2)
+        worth = 2 / max(kurtosis - 1, 2) if _is_rare_event(layout.observations.y) else 1.0
         thin = worth * counts[small] < MANY_CLUSTERS
         variances, inverse_df = relative_variances(layout, sample)
         return cls(small[thin], covariance[np.ix_(thin, thin)], np.sqrt(variances), inverse_df, worth)
